@@ -1,0 +1,100 @@
+use std::ops::Range;
+
+use super::Header;
+use crate::error::expect_size;
+use crate::{CodecError, Result, Shuffle, Stream};
+
+/// A Blosc container, split into blocks and streams without decoding any.
+#[derive(Debug, Clone, Copy)]
+pub struct Frame<'a> {
+    /// The container's header.
+    pub header: Header,
+    bytes: &'a [u8],
+}
+
+/// One block of a container.
+#[derive(Debug, Clone)]
+pub struct Block<'a> {
+    /// The decoded bytes of the container that it holds.
+    pub span: Range<usize>,
+    /// How those bytes are arranged once its streams are decoded and joined.
+    pub shuffle: Shuffle,
+    streams: usize,
+    rest: &'a [u8],
+}
+
+/// One stream of a block.
+#[derive(Debug, Clone, Copy)]
+pub struct EncodedStream<'a> {
+    /// Its bytes.
+    pub bytes: &'a [u8],
+    /// Its decoded size.
+    pub size: usize,
+}
+
+impl<'a> Frame<'a> {
+    /// Reads the header of a container that must decode to `size` bytes.
+    pub fn parse(bytes: &'a [u8], size: usize) -> Result<Self> {
+        let header = Header::parse(bytes)?;
+        expect_size(size, header.size)?;
+        let bytes = bytes.get(..header.encoded_size.max(Header::LEN)).ok_or(CodecError::Truncated("Blosc blocks"))?;
+        Ok(Self { header, bytes })
+    }
+
+    /// The decoded bytes, if the container holds them as they are.
+    pub fn plain_copy(&self) -> Result<Option<&'a [u8]>> {
+        let body = &self.bytes[Header::LEN..];
+        self.header.plain_copy.then(|| expect_size(self.header.size, body.len()).map(|()| body)).transpose()
+    }
+
+    /// Whether each block can be decoded here and holds whole bytes of the planes of `item_size`-byte elements.
+    pub fn has_plane_blocks(&self, item_size: usize) -> bool {
+        let header = &self.header;
+        !header.plain_copy
+            && header.stream != Stream::Other
+            && (header.type_size == item_size || header.shuffle == Shuffle::None)
+            && (header.block_size >= header.size || header.block_size.is_multiple_of(8 * item_size))
+    }
+
+    /// The blocks whose span of decoded bytes is `wanted`.
+    pub fn blocks(self, wanted: impl Fn(Range<usize>) -> bool) -> impl Iterator<Item = Result<Block<'a>>> {
+        let block_size = self.header.block_size;
+        (0..self.header.blocks())
+            .filter(move |at| wanted(at * block_size..(at + 1) * block_size))
+            .map(move |at| self.block(at))
+    }
+
+    fn block(&self, number: usize) -> Result<Block<'a>> {
+        let offset = self.bytes.get(Header::LEN + 4 * number..).and_then(<[u8]>::first_chunk);
+        let offset = u32::from_le_bytes(*offset.ok_or(CodecError::Truncated("Blosc block offsets"))?);
+        let rest = self.bytes.get(offset as usize..).ok_or(CodecError::Truncated("Blosc blocks"))?;
+        let (start, size) = (number * self.header.block_size, self.header.size_of_block(number));
+        let streams = self.header.streams_in(size);
+        if !size.is_multiple_of(streams) {
+            return Err(CodecError::invalid("Blosc", "a block does not split evenly"));
+        }
+        Ok(Block { span: start..start + size, shuffle: self.header.shuffle_in(size), streams, rest })
+    }
+}
+
+impl<'a> Block<'a> {
+    /// Its streams, in order.
+    pub fn streams(&self) -> impl Iterator<Item = Result<EncodedStream<'a>>> + use<'a> {
+        let (mut rest, size) = (self.rest, self.span.len() / self.streams);
+        (0..self.streams).map(move |_| {
+            let (len, body) = rest.split_first_chunk().ok_or(CodecError::Truncated("Blosc streams"))?;
+            let bytes;
+            (bytes, rest) = body
+                .split_at_checked(u32::from_le_bytes(*len) as usize)
+                .ok_or(CodecError::Truncated("Blosc streams"))?;
+            Ok(EncodedStream { bytes, size })
+        })
+    }
+}
+
+impl EncodedStream<'_> {
+    /// Whether it is stored as it is, because compression did not shrink it.
+    pub fn is_raw(&self) -> bool {
+        self.bytes.len() == self.size
+    }
+}

@@ -1,0 +1,50 @@
+use std::sync::Arc;
+
+use cytearc_layout::{Resources, from_environment};
+
+use crate::Result;
+use crate::io::IoMode;
+
+/// Where long operations say how far they are. The library itself never prints.
+pub trait Progress: Send + Sync {
+    /// A step of `total` units begins, and the one before it is over.
+    fn begin(&self, step: &str, total: u64);
+    /// `units` more are done.
+    fn advance(&self, units: u64);
+}
+
+impl Progress for () {
+    fn begin(&self, _: &str, _: u64) {}
+    fn advance(&self, _: u64) {}
+}
+
+/// The limits and the surroundings of an operation. None of them changes a result.
+#[derive(Clone)]
+pub struct Context {
+    /// Memory, threads and the spill folder.
+    pub resources: Resources,
+    /// How local files are read and written.
+    pub io: IoMode,
+    /// Where progress is reported.
+    pub progress: Arc<dyn Progress>,
+}
+
+impl Context {
+    /// The limits in the environment or, where it sets none, the machine's.
+    pub fn new() -> Result<Self> {
+        Self::with_limits(None, None)
+    }
+
+    /// Like [`new`](Self::new), with a memory budget such as `"8G"` or a thread count.
+    pub fn with_limits(memory: Option<&str>, threads: Option<usize>) -> Result<Self> {
+        let io = from_environment("CYTEARC_IO", str::parse)?.unwrap_or_default();
+        Ok(Self { resources: Resources::resolve(memory, threads)?, io, progress: Arc::new(()) })
+    }
+
+    /// The context of a step that runs while its caller holds `bytes`.
+    pub fn holding(&self, bytes: u64) -> Self {
+        let mut context = self.clone();
+        context.resources.held += bytes;
+        context
+    }
+}

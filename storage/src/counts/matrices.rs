@@ -1,0 +1,208 @@
+//! One pass over a source that writes `counts`, `countsT` and their summaries.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use cytearc_codecs::{Encoder, Encoding};
+use cytearc_layout::{CountLayout, DataType};
+use serde_json::json;
+
+use super::schedule::{Part, Schedule, Task};
+use super::summaries::{Members, RowSummary, SummaryWriter};
+use super::tiles::Orientation;
+use super::{LAYOUT_ATTRIBUTE, MatrixPlan, RowSource, stored_type};
+use crate::parallel::Workers;
+use crate::spill::Spool;
+use crate::zarr::{ArraySpec, ArrayWriter, ElementType, attributes};
+use crate::{Context, Draft, Error, Numbers, Result, SparseRows, with_element};
+
+/// What was written of an assay's counts.
+#[derive(Debug, Clone)]
+pub struct Written {
+    /// The chunks, shards and stored type.
+    pub layout: CountLayout,
+    /// The `content_fingerprint` of the counts.
+    pub fingerprint: String,
+    /// The number of values that are not zero.
+    pub entries: u64,
+}
+
+/// Writes `counts`, `countsT` if the plan asks for it, and `countSummaries` into the group `assay`.
+pub fn write_matrices(
+    draft: &Draft,
+    assay: &str,
+    source: &dyn RowSource,
+    mut plan: MatrixPlan,
+    context: &Context,
+) -> Result<Written> {
+    loop {
+        let pass = Pass::new(source, &plan, context)?;
+        let result = pass.run(draft, assay, context);
+        let Some(wider) = pass.wider_type.into_inner().filter(|_| result.is_err()) else { return result };
+        log::info!(
+            "{} holds values that {} cannot: starting again with {wider}",
+            source.place(),
+            plan.layout.data_type
+        );
+        for name in ["counts", "countsT", "countSummaries"] {
+            draft.store().remove(&format!("{assay}/{name}"))?;
+        }
+        plan = MatrixPlan::for_type(source, plan.request, wider, &context.resources)?;
+    }
+}
+
+struct Pass<'a> {
+    source: &'a dyn RowSource,
+    plan: &'a MatrixPlan,
+    orientations: Vec<Orientation>,
+    sets: Vec<Members>,
+    spool: Spool,
+    /// Set when a value does not fit the planned type.
+    wider_type: OnceLock<DataType>,
+}
+
+#[derive(Default)]
+struct Scratch {
+    slab: SparseRows,
+    converted: Numbers,
+    encoder: Encoder,
+}
+
+enum Output {
+    Rows { rows: usize, entries: usize, summary: RowSummary },
+    Chunks { orientation: usize, band: usize, first: usize, chunks: Vec<Vec<u8>> },
+}
+
+impl Output {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Rows { summary, .. } => summary.bytes(),
+            Self::Chunks { chunks, .. } => chunks.iter().map(Vec::len).sum(),
+        }
+    }
+}
+
+impl<'a> Pass<'a> {
+    fn new(source: &'a dyn RowSource, plan: &'a MatrixPlan, context: &Context) -> Result<Self> {
+        let transposed = &[false, true][..1 + usize::from(plan.request.transposed)];
+        Ok(Self {
+            source,
+            plan,
+            orientations: transposed.iter().map(|&transposed| Orientation::new(&plan.layout, transposed)).collect(),
+            sets: plan.request.feature_sets.iter().map(|set| Members::new(set)).collect(),
+            spool: Spool::new(plan.tile_allowance, plan.tile_peak, &context.resources)?,
+            wider_type: OnceLock::new(),
+        })
+    }
+
+    fn run(&self, draft: &Draft, assay: &str, context: &Context) -> Result<Written> {
+        let MatrixPlan { layout, request, workers, .. } = self.plan;
+        let [cells, features] = layout.shape;
+        let arrays = [
+            ("counts", [cells, features], layout.chunks, layout.shards),
+            ("countsT", [features, cells], layout.transposed_chunks, layout.transposed_shards),
+        ];
+        let start = |&(name, shape, chunks, shards): &(&str, [usize; 2], [usize; 2], [usize; 2])| {
+            let spec = ArraySpec::new(&shape, &chunks, ElementType::Number(layout.data_type));
+            let spec = ArraySpec { shards: Some(shards.into()), ..spec };
+            ArrayWriter::new(draft, &format!("{assay}/{name}"), spec, request.profile.for_counts())
+        };
+        let mut writers: Vec<_> = arrays[..self.orientations.len()].iter().map(start).collect::<Result<_>>()?;
+        let mut summaries = SummaryWriter::new(draft, assay, layout, &request.feature_sets)?;
+        let (encoding, mut total) = (writers[0].encoding(), 0);
+
+        context.progress.begin(&format!("writing {assay}"), cells as u64);
+        Workers::new(*workers).backlog(self.plan.backlog as usize, Output::bytes).map(
+            Schedule::new(&self.orientations, &self.plan.slabs, *workers),
+            |scratch, task| self.work(scratch, task, &encoding),
+            |output| match output {
+                Output::Rows { rows, entries, summary } => {
+                    context.progress.advance(rows as u64);
+                    total += entries as u64;
+                    summaries.push(summary)
+                }
+                Output::Chunks { orientation, band, first, chunks } => {
+                    chunks.into_iter().zip(first..).try_for_each(|(bytes, chunk)| {
+                        writers[orientation].put(&self.orientations[orientation].coordinates(band, chunk), bytes)
+                    })
+                }
+            },
+        )?;
+
+        let fingerprint = summaries.finish()?;
+        for (writer, key) in writers.into_iter().zip(["content_fingerprint", "source_fingerprint"]) {
+            writer
+                .finish(attributes(json!({LAYOUT_ATTRIBUTE: layout.record(), "complete": true, key: fingerprint})))?;
+        }
+        Ok(Written { layout: *layout, fingerprint, entries: total })
+    }
+
+    fn work(&self, scratch: &mut Scratch, task: Task, encoding: &Encoding) -> Result<Output> {
+        match task {
+            Task::Read { rows, parts } => {
+                self.read(scratch, rows.clone())?;
+                std::mem::swap(&mut scratch.slab.values, &mut scratch.converted);
+                let output = self.tile(&scratch.slab, rows, parts);
+                std::mem::swap(&mut scratch.slab.values, &mut scratch.converted);
+                output
+            }
+            Task::Encode { orientation, band, chunks, tiles } => {
+                let tiles: Option<Vec<_>> = tiles.iter().map(|tile| tile.wait().as_ref()).collect();
+                let tiles =
+                    tiles.ok_or_else(|| Error::invalid(self.source.place(), "earlier rows could not be read"))?;
+                let first = chunks.start;
+                let chunks = self.orientations[orientation].encode(&mut scratch.encoder, encoding, &tiles, chunks)?;
+                Ok(Output::Chunks { orientation, band, first, chunks })
+            }
+        }
+    }
+
+    /// Leaves canonical rows in `scratch.slab`, and their values as they are stored in `scratch.converted`.
+    fn read(&self, scratch: &mut Scratch, rows: Range<usize>) -> Result<()> {
+        let (slab, layout) = (&mut scratch.slab, &self.plan.layout);
+        let refuse = |row: usize, problem: String| {
+            Error::invalid(self.source.place(), format!("cell {} (counted from 0) {problem}", rows.start + row))
+        };
+        self.source.read_rows(rows.clone(), slab)?;
+        slab.canonicalise()
+            .map_err(|row| refuse(row, "has repeated entries whose sum passes 64 bits: correct them".into()))?;
+        let features = layout.shape[1];
+        let last_column = |row| slab.columns[slab.span(row)].last().map(|&column| column as usize);
+        if let Some(row) = (0..slab.rows()).find(|&row| last_column(row) >= Some(features)) {
+            return Err(refuse(row, format!("has an entry outside the {features} features: export the matrix again")));
+        }
+        if stored_type::convert(&slab.values, layout.data_type, &mut scratch.converted) {
+            return Ok(());
+        }
+        let values = slab.values.to_f64();
+        if let Some(entry) = values.iter().position(|value| !value.is_finite()) {
+            let problem = format!(
+                "has {} for feature {}: replace it, or choose a matrix of counts",
+                values[entry], slab.columns[entry]
+            );
+            return Err(refuse(slab.row_of(entry), problem));
+        }
+        if self.plan.request.data_type.is_none()
+            && let Some(wider) = stored_type::widen(layout.data_type, &slab.values, self.source.data_type())
+        {
+            let _ = self.wider_type.set(wider);
+        }
+        Err(refuse(
+            0,
+            format!("or a later one has a value that does not fit {}: choose a wider type", layout.data_type),
+        ))
+    }
+
+    fn tile(&self, slab: &SparseRows, rows: Range<usize>, parts: Vec<Part>) -> Result<Output> {
+        with_element!(slab.values.data_type(), T => {
+            for part in parts {
+                let orientation = &self.orientations[part.orientation];
+                let within = part.rows.start - rows.start..part.rows.end - rows.start;
+                let (offsets, entries) = orientation.tile::<T>(slab, within, part.rows.start % orientation.band_rows);
+                let _ = part.tile.set(Some(self.spool.keep(offsets, entries)?));
+            }
+            let summary = RowSummary::new::<T>(slab, self.plan.layout.shape[1], &self.sets);
+            Ok(Output::Rows { rows: rows.len(), entries: slab.columns.len(), summary })
+        })
+    }
+}

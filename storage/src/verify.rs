@@ -1,0 +1,186 @@
+//! Reading a whole store to check it.
+
+use std::collections::HashSet;
+
+use cytearc_codecs::simd::chosen;
+use cytearc_codecs::{Decoder, EntryReader};
+use cytearc_layout::fingerprint::{CountsHasher, mix, row_digests};
+
+use crate::counts::{Assay, CountStore, ENTRY_BYTES, RowSource, for_each_entry, slabs, whole_chunk};
+use crate::parallel::Workers;
+use crate::vcz::Vcz;
+use crate::zarr::{Array, Chunk, Group, Node, grid_points};
+use crate::{Context, Element, Error, Result, SparseRows, with_element};
+
+const CHUNKS_PER_TASK: usize = 16;
+
+/// What a store that passed [`verify`] was found to hold.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Verified {
+    /// The number of arrays.
+    pub arrays: usize,
+    /// The number of chunks in them.
+    pub chunks: usize,
+    /// The arrays without checksums. They decode, but a changed value would go unseen.
+    pub without_checksums: Vec<String>,
+    /// The arrays that another tool wrote or changed, in which a lost chunk would read as zeros.
+    pub unsealed: Vec<String>,
+    /// The assays whose two orientations were compared.
+    pub compared: Vec<String>,
+}
+
+/// Checks and decodes every chunk of every array under `root`. In a count store it also checks each
+/// assay's counts against their fingerprint and against their transpose.
+pub fn verify(root: &Group, context: &Context) -> Result<Verified> {
+    let (mut verified, mut done) = (Verified::default(), HashSet::new());
+    if CountStore::is_at(root)? {
+        let store = CountStore::new(root.clone())?;
+        for name in store.assay_names() {
+            let assay = store.assay(Some(name))?;
+            verify_assay(&assay, context)?;
+            done.extend([&assay.counts].into_iter().chain(&assay.transposed).map(|array| array.path().to_owned()));
+            verified.compared.extend(assay.transposed.is_some().then_some(assay.name));
+        }
+    } else if Vcz::is_at(root)? {
+        Vcz::new(root.clone())?;
+    }
+    verify_group(root, &done, &mut verified, context)?;
+    Ok(verified)
+}
+
+fn verify_group(group: &Group, done: &HashSet<String>, verified: &mut Verified, context: &Context) -> Result<()> {
+    for name in group.names()? {
+        match group.child(&name)? {
+            Some(Node::Group(child)) => verify_group(&child, done, verified, context)?,
+            Some(Node::Array(array)) => {
+                if !done.contains(array.path()) {
+                    verify_array(&array, context)?;
+                }
+                verified.arrays += 1;
+                verified.chunks += array.spec().grid().iter().product::<usize>();
+                verified.without_checksums.extend((!array.has_checksums()).then(|| array.path().to_owned()));
+                verified.unsealed.extend((!array.is_sealed()).then(|| array.path().to_owned()));
+            }
+            None if group.format_version.is_some() && !name.starts_with('.') && has_nodes_or_chunks(group, &name)? => {
+                return Err(Error::damaged(group.place(), format!("'{name}' has lost its zarr.json")));
+            }
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+fn has_nodes_or_chunks(group: &Group, name: &str) -> Result<bool> {
+    let folders = group.store().list(&crate::io::join(group.path(), name))?.folders;
+    let found = folders.iter().map(|folder| Ok(folder == "c" || group.child(&format!("{name}/{folder}"))?.is_some()));
+    found.collect::<Result<Vec<bool>>>().map(|found| found.contains(&true))
+}
+
+/// Calls `work` on every chunk of `array`, and `merge` on what each run of chunks gave.
+fn each_chunk<S: Default, O: Default + Send>(
+    array: &Array,
+    each: u64,
+    context: &Context,
+    work: impl Fn(&mut S, &Chunk, &mut O) -> Result<()> + Sync,
+    mut merge: impl FnMut(O) + Send,
+) -> Result<()> {
+    let workers = context.resources.workers_for(0, each, || format!("checking {}", array.place()))?;
+    let mut chunks = grid_points(array.spec().chunks_in(&array.spec().all()));
+    context.progress.begin(&format!("checking {}", array.path()), chunks.len() as u64);
+    let tasks =
+        (0..chunks.len().div_ceil(CHUNKS_PER_TASK)).map(|_| chunks.by_ref().take(CHUNKS_PER_TASK).collect::<Vec<_>>());
+    Workers::new(workers).map_prefetching(
+        tasks,
+        |chunks| array.stream(chunks.into_iter()),
+        |scratch, chunks| {
+            let mut output = O::default();
+            for chunk in chunks {
+                work(scratch, &chunk?, &mut output)?;
+                context.progress.advance(1);
+            }
+            Ok(output)
+        },
+        |output| {
+            merge(output);
+            Ok(())
+        },
+    )?;
+    array.check_unchanged()
+}
+
+fn verify_array(array: &Array, context: &Context) -> Result<()> {
+    let spec = array.spec();
+    let is_text = spec.element.data_type().is_none();
+    let each = if is_text { 3 * spec.chunk_bytes() as u64 } else { array.block_reader_bytes() };
+    let check = |decoder: &mut Decoder, chunk: &Chunk, (): &mut ()| match is_text {
+        true => array.decode(decoder, chunk).map(drop),
+        false => array.for_each_block(decoder, chunk, &[0..spec.chunk_len()], |_| {}),
+    };
+    each_chunk(array, each, context, check, drop)
+}
+
+/// What an entry adds to its feature's hash, which is a sum and so the same in any order.
+fn entry_hash(cell: usize, pattern: u64) -> u64 {
+    mix(mix(cell as u64 + 1) ^ pattern)
+}
+
+fn verify_assay(assay: &Assay, context: &Context) -> Result<()> {
+    let ([cells, features], source) = (assay.shape(), assay.rows()?);
+    let context = context.holding(source.bytes() + 8 * features as u64);
+    let (resources, fixed) = (&context.resources, source.reader_bytes() + 24 * features as u64);
+    let workers =
+        resources.workers_for(0, fixed + ENTRY_BYTES * features as u64, || format!("checking {}", source.place()))?;
+    let slabs = slabs(&source, (resources.free() / workers as u64 - fixed) / ENTRY_BYTES, workers);
+
+    let (mut hasher, mut hashes) = (CountsHasher::new(assay.shape(), assay.data_type()), vec![0u64; features]);
+    context.progress.begin(&format!("checking {}", assay.counts.path()), cells as u64);
+    Workers::new(workers).map(
+        slabs.into_iter(),
+        |slab: &mut SparseRows, rows| {
+            source.read_rows(rows.clone(), slab)?;
+            slab.canonicalise().expect("a stored matrix repeats no entry");
+            context.progress.advance(rows.len() as u64);
+            with_element!(assay.data_type(), T => {
+                let (values, mut hashes) = (slab.values.as_slice::<T>(), vec![0u64; features]);
+                for (row, cell) in rows.enumerate() {
+                    for (&column, value) in slab.columns[slab.span(row)].iter().zip(&values[slab.span(row)]) {
+                        hashes[column as usize] = hashes[column as usize].wrapping_add(entry_hash(cell, value.to_pattern()));
+                    }
+                }
+                Ok((row_digests(chosen().1, &slab.indptr, &slab.columns, values, T::to_pattern), hashes))
+            })
+        },
+        |(digests, more)| {
+            hasher.push(&digests);
+            hashes.iter_mut().zip(more).for_each(|(hash, more)| *hash = hash.wrapping_add(more));
+            Ok(())
+        },
+    )?;
+    if assay.fingerprint().is_some_and(|recorded| recorded != hasher.finish()) {
+        return Err(Error::damaged(source.place(), "its values do not match its fingerprint"));
+    }
+
+    let Some(array) = &assay.transposed else { return Ok(()) };
+    let negative_zero = if assay.data_type().is_float() { 1 << (8 * assay.data_type().size() - 1) } else { 0 };
+    let hash_chunk = |scratch: &mut (Decoder, EntryReader), chunk: &Chunk, found: &mut Vec<(u32, u64)>| {
+        let first_cell = array.spec().extent(1, chunk.at[1]).start;
+        for_each_entry(array, scratch, chunk, &whole_chunk(array, chunk), |feature, cell, pattern| {
+            let hash = if pattern == negative_zero { 0 } else { entry_hash(first_cell + cell, pattern) };
+            match found.last_mut() {
+                Some((last, sum)) if *last == feature => *sum = sum.wrapping_add(hash),
+                _ => found.push((feature, hash)),
+            }
+        })
+    };
+    each_chunk(array, array.block_reader_bytes(), &context, hash_chunk, |found| {
+        found
+            .into_iter()
+            .for_each(|(feature, hash)| hashes[feature as usize] = hashes[feature as usize].wrapping_sub(hash));
+    })?;
+    match hashes.iter().position(|&difference| difference != 0) {
+        Some(feature) => {
+            Err(Error::damaged(assay.group.place(), format!("counts and countsT differ in feature {feature}")))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,320 @@
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use cytearc_codecs::{Decoder, Encoding, Planes};
+use zarrs::array::{ArrayBytes, ArrayToBytesCodecTraits, CodecOptions};
+
+use super::metadata::{Codec, Metadata};
+use super::node::Origin;
+use super::region::{chunk_box, copy_overlap, grid_points};
+use super::shard::ShardIndex;
+use super::{ArraySpec, Attributes, Chunk, ChunkStream, ElementType, text};
+use crate::io::{Object, Store, join};
+use crate::parallel::lock;
+use crate::{Error, Numbers, Result, Values};
+
+/// Shards that are kept open with their indexes.
+const OPEN_SHARDS: usize = 64;
+
+type Shard = Arc<(Object, ShardIndex)>;
+
+/// An array that is open for reading. Any number of threads may share it.
+pub struct Array {
+    store: Arc<dyn Store>,
+    path: String,
+    metadata: Metadata,
+    /// Its attributes.
+    pub attributes: Attributes,
+    sealed: bool,
+    every_object_is_stored: bool,
+    origin: Origin,
+    shards: Mutex<HashMap<Vec<usize>, Shard>>,
+}
+
+impl Array {
+    pub(super) fn new(
+        store: Arc<dyn Store>,
+        path: String,
+        metadata: Metadata,
+        attributes: Attributes,
+        sealed: bool,
+        origin: Origin,
+    ) -> Self {
+        Self {
+            store,
+            path,
+            metadata,
+            attributes,
+            sealed,
+            every_object_is_stored: sealed,
+            origin,
+            shards: Mutex::default(),
+        }
+    }
+
+    /// Treats an absent shard as damage, for a format whose writers store them all.
+    pub(crate) fn requiring_every_shard(self) -> Self {
+        Self { every_object_is_stored: self.sealed || self.spec().shards.is_some(), ..self }
+    }
+
+    /// Its shape, chunks and element type.
+    pub fn spec(&self) -> &ArraySpec {
+        &self.metadata.spec
+    }
+
+    /// The store that holds it.
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.store
+    }
+
+    /// Its path in the store.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// Where it is, for messages.
+    pub fn place(&self) -> String {
+        self.store.place(&self.path)
+    }
+
+    /// How its chunks are encoded, unless only zarrs can decode them.
+    pub fn encoding(&self) -> Option<&Encoding> {
+        if let Codec::Own(encoding) = &self.metadata.codec { Some(encoding) } else { None }
+    }
+
+    /// The names of its codecs, for people.
+    pub fn codec_names(&self) -> &str {
+        &self.metadata.codec_names
+    }
+
+    /// Whether each chunk carries a crc32c.
+    pub fn has_checksums(&self) -> bool {
+        self.metadata.checksum
+    }
+
+    /// Whether the engine wrote it and no other tool has since, so that an absent chunk is a lost one.
+    pub fn is_sealed(&self) -> bool {
+        self.sealed
+    }
+
+    /// Whether an absent chunk reads as zeros.
+    pub fn fills_with_zero(&self) -> bool {
+        matches!(&self.metadata.fill, Values::Numbers(fill) if fill.bytes().iter().all(|&byte| byte == 0))
+    }
+
+    /// The most memory that one thread holds while it streams blocks from this array.
+    pub fn block_reader_bytes(&self) -> u64 {
+        let spec = self.spec();
+        let decoder =
+            self.encoding().map_or(3 * spec.chunk_bytes(), |encoding| encoding.block_reader_bytes(spec.chunk_len()));
+        decoder as u64 + ChunkStream::MEMORY
+    }
+
+    /// Streams these chunks in this order. The first reads start at once.
+    pub fn stream<'a>(&'a self, chunks: impl Iterator<Item = Vec<usize>> + 'a) -> ChunkStream<'a> {
+        ChunkStream::new(self, Box::new(chunks))
+    }
+
+    /// Streams, in C order, the chunks that hold any of `region`.
+    pub fn stream_region(&self, region: &[Range<usize>]) -> Result<ChunkStream<'_>> {
+        let spec = self.spec();
+        if region.len() != spec.shape.len() || region.iter().zip(&spec.shape).any(|(range, &len)| range.end > len) {
+            return Err(Error::invalid(
+                self.place(),
+                format!("{region:?} does not lie within its shape {:?}", spec.shape),
+            ));
+        }
+        Ok(self.stream(grid_points(spec.chunks_in(region))))
+    }
+
+    /// Checks and decodes a chunk of numbers, and calls `visit` with its blocks of bit planes in order.
+    ///
+    /// Every block that holds any of the elements `wanted` is visited, unless the chunk is absent and so zero.
+    pub fn for_each_block(
+        &self,
+        decoder: &mut Decoder,
+        chunk: &Chunk,
+        wanted: &[Range<usize>],
+        visit: impl FnMut(&Planes),
+    ) -> Result<()> {
+        let Values::Numbers(fill) = &self.metadata.fill else { return Err(self.holds_text()) };
+        let len = self.spec().chunk_len();
+        match (&chunk.bytes, self.encoding()) {
+            (Some(bytes), Some(encoding)) => {
+                decoder
+                    .for_each_block(encoding, bytes, len, wanted, visit)
+                    .map_err(|error| self.damaged(&chunk.at, error))?;
+            }
+            (Some(_), None) => {
+                let elements = self.decode(decoder, chunk)?;
+                decoder.for_each_block_of(
+                    &text::to_bytes(self.spec().element, &elements),
+                    fill.bytes().len(),
+                    wanted,
+                    visit,
+                );
+            }
+            (None, _) if self.fills_with_zero() => {}
+            (None, _) => decoder.for_each_block_filled(fill.bytes(), len, visit),
+        }
+        Ok(())
+    }
+
+    /// Checks and decodes a whole chunk, with its padding.
+    pub fn decode(&self, decoder: &mut Decoder, chunk: &Chunk) -> Result<Values> {
+        let (element, len) = (self.spec().element, self.spec().chunk_len());
+        let Some(bytes) = &chunk.bytes else {
+            return Ok(match &self.metadata.fill {
+                Values::Numbers(fill) => {
+                    Values::Numbers(Numbers::from_bytes(fill.data_type(), &fill.bytes().repeat(len)))
+                }
+                Values::Text(fill) => Values::Text(vec![fill[0].clone(); len]),
+            });
+        };
+        let fixed = |bytes: &[u8]| match element {
+            ElementType::Number(data_type) => Values::Numbers(Numbers::from_bytes(data_type, bytes)),
+            _ => Values::Text(text::from_fixed(element, bytes)),
+        };
+        let values = match &self.metadata.codec {
+            Codec::Own(encoding) => {
+                let mut elements = vec![0; len * element.size()];
+                decoder.decode(encoding, bytes, &mut elements).map_err(|error| self.damaged(&chunk.at, error))?;
+                fixed(&elements)
+            }
+            Codec::Zarrs { chain, data_type, fill } => {
+                let shape: Vec<_> = self.spec().chunks.iter().filter_map(|&len| NonZeroU64::new(len as u64)).collect();
+                let options = CodecOptions::default().with_concurrent_target(1);
+                match chain.decode(Cow::Borrowed(bytes), &shape, data_type, fill, &options) {
+                    Ok(ArrayBytes::Fixed(elements)) => fixed(&elements),
+                    Ok(ArrayBytes::Variable(text)) => {
+                        let string =
+                            |ends: &[usize]| String::from_utf8_lossy(&text.bytes()[ends[0]..ends[1]]).into_owned();
+                        Values::Text(text.offsets().windows(2).map(string).collect())
+                    }
+                    Ok(_) => return Err(self.damaged(&chunk.at, "it holds optional values")),
+                    Err(error) => return Err(self.damaged(&chunk.at, error)),
+                }
+            }
+        };
+        if values.len() != len {
+            return Err(
+                self.damaged(&chunk.at, format!("it holds {} elements where {len} were expected", values.len()))
+            );
+        }
+        Ok(values)
+    }
+
+    /// The elements of `region`, in C order.
+    pub fn read(&self, region: &[Range<usize>]) -> Result<Values> {
+        self.read_with(&mut Decoder::default(), region)
+    }
+
+    /// Like [`read`](Self::read), with a decoder that the caller keeps between reads.
+    pub fn read_with(&self, decoder: &mut Decoder, region: &[Range<usize>]) -> Result<Values> {
+        let (spec, chunks) = (self.spec(), self.stream_region(region)?);
+        let mut values = Values::blank(spec.element.data_type(), region.iter().map(Range::len).product());
+        for chunk in chunks {
+            let chunk = chunk?;
+            if chunk.bytes.is_none() && self.fills_with_zero() {
+                continue;
+            }
+            let (decoded, from) = (self.decode(decoder, &chunk)?, chunk_box(&chunk.at, &spec.chunks));
+            if from == region {
+                return Ok(decoded);
+            }
+            copy_overlap(&decoded, &from, &mut values, region);
+        }
+        Ok(values)
+    }
+
+    /// The elements of some `rows` of the first axis, in C order.
+    pub fn read_rows(&self, rows: Range<usize>) -> Result<Values> {
+        let mut region = self.spec().all();
+        region.splice(..region.len().min(1), [rows]);
+        self.read(&region)
+    }
+
+    /// Like [`read_rows`](Self::read_rows), for an array of whole numbers or booleans.
+    pub fn read_integers(&self, rows: Range<usize>) -> Result<Vec<i64>> {
+        self.integers(self.read_rows(rows)?)
+    }
+
+    pub(super) fn integers(&self, values: Values) -> Result<Vec<i64>> {
+        match values {
+            Values::Numbers(numbers) => Ok(numbers.to_i64()),
+            Values::Text(_) => Err(self.holds_text()),
+        }
+    }
+
+    fn holds_text(&self) -> Error {
+        Error::damaged(self.place(), "it holds text where numbers are needed")
+    }
+
+    /// All its elements, in C order.
+    pub fn read_all(&self) -> Result<Values> {
+        self.read(&self.spec().all())
+    }
+
+    /// Fails with [`Error::Changed`] if the store or this array was replaced since it was opened.
+    /// Scans call this last, so that a result never mixes two versions.
+    pub fn check_unchanged(&self) -> Result<()> {
+        self.store.check_unchanged()?;
+        match self.store.get(&self.origin.key)? {
+            Some(bytes) if bytes == self.origin.bytes => Ok(()),
+            _ => Err(Error::Changed { place: self.place() }),
+        }
+    }
+
+    /// The error for a chunk that is not what it should be.
+    pub fn damaged(&self, chunk: &[usize], problem: impl std::fmt::Display) -> Error {
+        let place = self.store.place(&self.key(&self.spec().locate(chunk).0));
+        let place = if self.spec().shards.is_some() { format!("{place} (chunk {chunk:?})") } else { place };
+        self.check_unchanged().err().unwrap_or_else(|| Error::damaged(place, problem))
+    }
+
+    fn key(&self, object: &[usize]) -> String {
+        join(&self.path, &self.metadata.key(object))
+    }
+
+    /// The bytes of a chunk, or `None` if it is absent and may be.
+    pub(super) fn find(&self, chunk: &[usize]) -> Result<Option<(Object, Range<u64>)>> {
+        if chunk.len() != self.spec().shape.len() || chunk.iter().zip(self.spec().grid()).any(|(&at, len)| at >= len) {
+            return Err(Error::invalid(self.place(), format!("it has no chunk {chunk:?}")));
+        }
+        let (at, slot) = self.spec().locate(chunk);
+        let cached = lock(&self.shards).get(&at).cloned();
+        let shard = match cached {
+            Some(shard) => shard,
+            None => {
+                let Some(object) = self.store.open(&self.key(&at))? else {
+                    return if self.every_object_is_stored {
+                        Err(self.damaged(chunk, "the file is missing"))
+                    } else {
+                        Ok(None)
+                    };
+                };
+                let Some(format) = self.metadata.index else {
+                    let all = 0..object.len;
+                    return Ok(Some((object, all)));
+                };
+                let damaged = |problem| Error::damaged(self.store.place(&object.key), problem);
+                let range =
+                    format.range(self.spec().chunks_per_object().iter().product(), object.len).map_err(damaged)?;
+                let index = format.parse(&self.store.read(&object, range)?, object.len).map_err(damaged)?;
+                let (shard, mut shards) = (Arc::new((object, index)), lock(&self.shards));
+                if shards.len() >= OPEN_SHARDS {
+                    shards.clear();
+                }
+                shards.insert(at, shard.clone());
+                shard
+            }
+        };
+        match shard.1.get(slot) {
+            None if self.sealed => Err(self.damaged(chunk, "the chunk is missing")),
+            range => Ok(range.map(|range| (shard.0.clone(), range))),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Zarr groups and arrays: v2 and v3 are read, and v3 is written.
+//!
+//! zarrs parses metadata and decodes variable-length text and unusual codecs. Shards, and every codec
+//! that [`cytearc_codecs`] knows, take this crate's own path.
+
+mod appender;
+mod array;
+mod cursor;
+mod metadata;
+mod node;
+mod region;
+mod shard;
+mod spec;
+pub(crate) mod stamp;
+mod stream;
+mod text;
+mod writer;
+
+pub use appender::Appender;
+pub use array::Array;
+pub use cursor::Cursor;
+pub use node::{Group, Node};
+pub use region::grid_points;
+pub use spec::{ArraySpec, ElementType};
+pub use stamp::FORMAT_VERSION;
+pub use stream::{Chunk, ChunkStream};
+pub use writer::ArrayWriter;
+
+/// The attributes of a group or an array.
+pub type Attributes = serde_json::Map<String, serde_json::Value>;
+
+/// The name of a Zarr v3 node's metadata.
+pub(crate) const METADATA: &str = "zarr.json";
+
+/// The fields of a `json!({..})` object.
+pub fn attributes(object: serde_json::Value) -> Attributes {
+    match object {
+        serde_json::Value::Object(fields) => fields,
+        _ => Attributes::new(),
+    }
+}

@@ -1,0 +1,90 @@
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Array;
+use crate::Result;
+use crate::io::{Bytes, Object, Pending};
+
+/// A batch is closed once it holds this many bytes, chunks or files.
+const BATCH_BYTES: u64 = 1 << 20;
+const BATCH_CHUNKS: usize = 1024;
+const BATCH_READS: usize = 32;
+
+/// A chunk as it is stored. [`Array::for_each_block`] and [`Array::decode`] check and decode it.
+#[derive(Debug, Clone)]
+pub struct Chunk {
+    /// Its coordinates in the grid of chunks.
+    pub at: Vec<usize>,
+    /// Its encoded bytes, or `None` if it is not stored and so holds only the fill value.
+    pub bytes: Option<Bytes>,
+}
+
+/// Chunks in a given order. The next batch is always being read while the current one is used.
+pub struct ChunkStream<'a> {
+    array: &'a Array,
+    wanted: Box<dyn Iterator<Item = Vec<usize>> + 'a>,
+    ready: VecDeque<Chunk>,
+    reading: Option<Result<Batch>>,
+}
+
+struct Batch {
+    /// Each chunk, with the read that brings it and its bytes in that read.
+    chunks: Vec<(Vec<usize>, Option<(usize, Range<usize>)>)>,
+    reads: Pending<Vec<Bytes>>,
+}
+
+impl<'a> ChunkStream<'a> {
+    /// The memory of a stream and of the one that is started after it, unless single chunks are larger.
+    pub const MEMORY: u64 = 6 * BATCH_BYTES;
+
+    pub(super) fn new(array: &'a Array, wanted: Box<dyn Iterator<Item = Vec<usize>> + 'a>) -> Self {
+        let mut stream = Self { array, wanted, ready: VecDeque::new(), reading: None };
+        stream.reading = stream.start_batch().transpose();
+        stream
+    }
+
+    fn start_batch(&mut self) -> Result<Option<Batch>> {
+        let (mut chunks, mut bytes) = (Vec::new(), 0);
+        let mut reads: Vec<(Object, Range<u64>)> = Vec::new();
+        while bytes < BATCH_BYTES && chunks.len() < BATCH_CHUNKS && reads.len() < BATCH_READS {
+            let Some(at) = self.wanted.next() else { break };
+            let source = self.array.find(&at)?.map(|(object, range)| {
+                bytes += range.end - range.start;
+                // Neighbours in a shard are one read.
+                match reads.last_mut() {
+                    Some((last, read)) if Arc::ptr_eq(&last.key, &object.key) && read.end == range.start => {
+                        read.end = range.end
+                    }
+                    _ => reads.push((object, range.clone())),
+                }
+                let start = reads[reads.len() - 1].1.start;
+                (reads.len() - 1, (range.start - start) as usize..(range.end - start) as usize)
+            });
+            chunks.push((at, source));
+        }
+        (!chunks.is_empty()).then(|| Ok(Batch { chunks, reads: self.array.store().start_reads(reads)? })).transpose()
+    }
+
+    fn receive(&mut self, batch: Batch) -> Result<()> {
+        let reads = batch.reads.wait()?;
+        self.reading = self.start_batch().transpose();
+        for (at, source) in batch.chunks {
+            self.ready.push_back(Chunk { at, bytes: source.map(|(read, range)| reads[read].slice(range)) });
+        }
+        Ok(())
+    }
+}
+
+impl Iterator for ChunkStream<'_> {
+    type Item = Result<Chunk>;
+
+    fn next(&mut self) -> Option<Result<Chunk>> {
+        if self.ready.is_empty()
+            && let Err(error) = self.reading.take()?.and_then(|batch| self.receive(batch))
+        {
+            return Some(Err(error));
+        }
+        self.ready.pop_front().map(Ok)
+    }
+}

@@ -1,0 +1,167 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cytearc_codecs::{AlignedBuffer, Compressor, Encoding};
+
+use super::metadata::check_geometry;
+use super::shard::ShardIndex;
+use super::{ArraySpec, Attributes, ElementType, METADATA, stamp};
+use crate::io::{Bytes, Pending, Store, Write, join};
+use crate::{Draft, Error, Result};
+
+/// Chunks are held until they make a batch of this many bytes or finished files.
+const BATCH_BYTES: usize = 4 << 20;
+const BATCH_FILES: usize = 64;
+const PAGE: usize = AlignedBuffer::ALIGNMENT;
+
+/// Writes an array from encoded chunks, which may come in any order, and its metadata last.
+///
+/// Chunks go straight to their shards, so no shard is ever held whole.
+pub struct ArrayWriter {
+    store: Arc<dyn Store>,
+    path: String,
+    spec: ArraySpec,
+    encoding: Encoding,
+    open: BTreeMap<Vec<usize>, OpenObject>,
+    chunks: usize,
+    held: usize,
+    finished_files: usize,
+    writing: Option<Pending<()>>,
+}
+
+struct OpenObject {
+    index: ShardIndex,
+    missing: usize,
+    written: u64,
+    len: u64,
+    unwritten: Vec<Bytes>,
+}
+
+impl ArrayWriter {
+    /// The memory of a writer, besides its last chunk.
+    pub const MEMORY: u64 = 3 * BATCH_BYTES as u64;
+
+    /// Starts an array at `path`.
+    pub fn new(draft: &Draft, path: &str, spec: ArraySpec, compressor: Compressor) -> Result<Self> {
+        let store = draft.writer_of(path)?.clone();
+        let written_type = if matches!(spec.element, ElementType::Bytes(_)) {
+            Err("byte strings are not written".into())
+        } else {
+            Ok(())
+        };
+        written_type
+            .and_then(|()| check_geometry(&spec))
+            .map_err(|problem| Error::invalid(store.place(path), problem))?;
+        let (encoding, open) = (spec.encoding(compressor), BTreeMap::new());
+        Ok(Self {
+            store,
+            path: path.into(),
+            spec,
+            encoding,
+            open,
+            chunks: 0,
+            held: 0,
+            finished_files: 0,
+            writing: None,
+        })
+    }
+
+    /// The array's shape and chunks.
+    pub fn spec(&self) -> &ArraySpec {
+        &self.spec
+    }
+
+    /// Changes the length of the first axis of an array without shards, whose length was not known at the start.
+    pub(super) fn set_rows(&mut self, rows: usize) {
+        self.spec.shape[0] = rows;
+    }
+
+    /// How its chunks must be encoded.
+    pub fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+
+    /// Adds the chunk at these coordinates. Each must be put exactly once, even if it holds only zeros.
+    pub fn put(&mut self, chunk: &[usize], bytes: Vec<u8>) -> Result<()> {
+        let (at, slot) = self.spec.locate(chunk);
+        let object = self.open.entry(at).or_insert_with_key(|at| {
+            let (per_object, grid) = (self.spec.chunks_per_object(), self.spec.grid());
+            let missing =
+                (0..at.len()).map(|axis| per_object[axis].min(grid[axis] - at[axis] * per_object[axis])).product();
+            OpenObject {
+                index: ShardIndex::empty(per_object.iter().product()),
+                missing,
+                written: 0,
+                len: 0,
+                unwritten: vec![],
+            }
+        });
+        assert!(object.index.get(slot).is_none(), "chunk {chunk:?} was put twice");
+        object.index.set(slot, object.len, bytes.len() as u64);
+        (self.chunks, self.held) = (self.chunks + 1, self.held + bytes.len());
+        object.push(bytes);
+        object.missing -= 1;
+        if object.missing == 0 {
+            if self.spec.shards.is_some() {
+                object.push(object.index.to_bytes());
+            }
+            self.finished_files += 1;
+        }
+        if self.held >= BATCH_BYTES || self.finished_files >= BATCH_FILES { self.write_batch() } else { Ok(()) }
+    }
+
+    /// Starts to write what is held, in whole pages so that it can bypass the page cache.
+    fn write_batch(&mut self) -> Result<()> {
+        let room = self.open.values().map(|object| (object.len - object.written) as usize + PAGE).sum();
+        let (mut buffer, mut parts) = (AlignedBuffer::with_capacity(room), Vec::new());
+        for (at, object) in &mut self.open {
+            let start = buffer.len().next_multiple_of(PAGE);
+            buffer.resize(start);
+            object.unwritten.drain(..).for_each(|bytes| buffer.extend_from_slice(&bytes));
+            let end = if object.missing == 0 { buffer.len() } else { buffer.len() / PAGE * PAGE };
+            object.unwritten.push(Bytes::copy_from_slice(&buffer[end..]));
+            if end > start {
+                let key = at.iter().fold(join(&self.path, "c"), |key, at| format!("{key}/{at}"));
+                parts.push((key, object.written, start..end));
+                object.written += (end - start) as u64;
+            }
+        }
+        self.open.retain(|_, object| object.missing > 0);
+        (self.held, self.finished_files) = (0, 0);
+
+        let buffer = Bytes::from_owner(buffer);
+        for parts in parts.chunks(BATCH_FILES) {
+            self.wait()?;
+            let write = |(key, offset, range): &(String, u64, std::ops::Range<usize>)| Write {
+                key: key.clone(),
+                offset: *offset,
+                bytes: buffer.slice(range.clone()),
+            };
+            self.writing = Some(self.store.start_writes(parts.iter().map(write).collect())?);
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.writing.take().map_or(Ok(()), Pending::wait)
+    }
+
+    /// Writes the rest, then the metadata with these attributes.
+    pub fn finish(mut self, attributes: Attributes) -> Result<()> {
+        self.write_batch()?;
+        self.wait()?;
+        let expected: usize = self.spec.grid().iter().product();
+        if self.chunks != expected || !self.open.is_empty() {
+            let problem = format!("{} of its {expected} chunks were written", self.chunks);
+            return Err(Error::invalid(self.store.place(&self.path), problem));
+        }
+        self.store.put(&join(&self.path, METADATA), stamp::seal(self.spec.to_json(&self.encoding), attributes))
+    }
+}
+
+impl OpenObject {
+    fn push(&mut self, bytes: Vec<u8>) {
+        self.len += bytes.len() as u64;
+        self.unwritten.push(bytes.into());
+    }
+}
