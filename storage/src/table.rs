@@ -245,3 +245,24 @@ pub fn is_node_name(name: &str) -> bool {
     let reserved = ["", ".", "..", "zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"].contains(&name);
     !reserved && name.len() <= LONGEST && !name.contains(['/', '\\', '\0'])
 }
+
+/// The name and type of a column of results.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Field {
+    /// Its name.
+    pub name: String,
+    /// The type of its numbers, or `None` for text.
+    pub data_type: Option<DataType>,
+}
+
+impl Field {
+    /// A column of text.
+    pub fn text(name: &str) -> Self {
+        Self { name: name.into(), data_type: None }
+    }
+
+    /// A column of numbers.
+    pub fn number(name: &str, data_type: DataType) -> Self {
+        Self { name: name.into(), data_type: Some(data_type) }
+    }
+}

@@ -6,7 +6,7 @@ use cytearc_codecs::simd::chosen;
 use cytearc_codecs::{Decoder, EntryReader};
 use cytearc_layout::fingerprint::{CountsHasher, mix, row_digests};
 
-use crate::counts::{Assay, CountStore, ENTRY_BYTES, RowSource, for_each_entry, slabs, whole_chunk};
+use crate::counts::{Assay, CountStore, RowSource, Slabs, for_each_entry, whole_chunk};
 use crate::parallel::Workers;
 use crate::vcz::Vcz;
 use crate::zarr::{Array, Chunk, Group, Node, grid_points};
@@ -127,15 +127,12 @@ fn entry_hash(cell: usize, pattern: u64) -> u64 {
 fn verify_assay(assay: &Assay, context: &Context) -> Result<()> {
     let ([cells, features], source) = (assay.shape(), assay.rows()?);
     let context = context.holding(source.bytes() + 8 * features as u64);
-    let (resources, fixed) = (&context.resources, source.reader_bytes() + 24 * features as u64);
-    let workers =
-        resources.workers_for(0, fixed + ENTRY_BYTES * features as u64, || format!("checking {}", source.place()))?;
-    let slabs = slabs(&source, (resources.free() / workers as u64 - fixed) / ENTRY_BYTES, workers);
+    let slabs = Slabs::new(&source, 24 * features as u64, &context)?;
 
     let (mut hasher, mut hashes) = (CountsHasher::new(assay.shape(), assay.data_type()), vec![0u64; features]);
     context.progress.begin(&format!("checking {}", assay.counts.path()), cells as u64);
-    Workers::new(workers).map(
-        slabs.into_iter(),
+    Workers::new(slabs.workers).map(
+        slabs.rows.into_iter(),
         |slab: &mut SparseRows, rows| {
             source.read_rows(rows.clone(), slab)?;
             slab.canonicalise().expect("a stored matrix repeats no entry");

@@ -44,8 +44,7 @@ pub use plan::{MatrixPlan, MatrixRequest};
 pub use prepare::{FeatureSet, feature_sets, percentage};
 pub use read::{Selection, StoredRows};
 pub(crate) use read::{for_each_entry, whole_chunk};
-pub(crate) use source::{ENTRY_BYTES, slabs};
-pub use source::{MemoryRows, RowSource};
+pub use source::{MemoryRows, RowSource, Slabs};
 pub use store::{Assay, CountStore, is_rna_kind};
 
 /// The attribute of an assay and of its matrices that records their layout.

@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use cytearc_layout::{CountLayout, DataType, OverBudget, Policy, Profile, Resources};
 
-use super::source::{ENTRY_BYTES, RowSource, SMALLEST_SLAB, slabs};
+use super::source::{ENTRY_BYTES, RowSource, SMALLEST_SLAB, slabs, smallest_slab};
 use super::stored_type;
 use crate::zarr::ArrayWriter;
 use crate::{Context, Error, Result};
@@ -118,17 +118,20 @@ impl MatrixPlan {
         let shared =
             ArrayWriter::MEMORY.min(chunk * 8) * orientations.len() as u64 + 2 * chunk + per_feature * features as u64;
         let fixed = ENCODER_BYTES + source.reader_bytes() + 2 * chunk + 12 * features as u64;
-        let widest = (0..cells).map(|row| source.entries_in(&(row..row + 1))).max().unwrap_or(0);
         let step =
             || format!("writing {cells} cells by {features} features of {} with {}", layout.data_type, layout.policy);
-        let workers = resources.workers_for(shared, fixed + entry * widest.max(SMALLEST_SLAB), step)?;
+        let workers = resources.workers_for(shared, fixed + entry * smallest_slab(source), step)?;
 
         // Slabs may have half of what is left, and tiles have the rest.
         let left = resources.free() - shared - workers as u64 * fixed;
         let slabs = slabs(source, (left / 2 / workers as u64 / entry).clamp(SMALLEST_SLAB, MAX_SLAB), workers);
         let slab = slabs.iter().map(|rows| source.entries_in(rows)).max().unwrap_or(0);
-        let fullest =
-            |band: usize| (0..cells).step_by(band).map(|row| source.entries_in(&(row..cells.min(row + band)))).max();
+        let fullest = |band: usize| {
+            (0..cells)
+                .step_by(band)
+                .map(|row| source.entries_in(&(row..cells.min(row + band))).min((band * features) as u64))
+                .max()
+        };
         let waiting = orientations.iter().map(|&(_, band)| fullest(band).unwrap_or(0) + 2 * workers as u64 * slab);
         Ok(Self {
             layout,
@@ -137,7 +140,9 @@ impl MatrixPlan {
             slabs,
             backlog: chunk.max(4 << 20),
             tile_allowance: left.saturating_sub(workers as u64 * slab * entry),
-            tile_peak: waiting.map(|entries| entries.min(source.entries_before(cells)) * tile_entry).sum(),
+            tile_peak: waiting
+                .map(|entries| entries.min(source.entries_before(cells)).min((cells * features) as u64) * tile_entry)
+                .sum(),
         })
     }
 }

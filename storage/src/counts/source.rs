@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use cytearc_layout::DataType;
 
-use crate::{Error, Result, SparseRows};
+use crate::{Context, Error, Result, SparseRows};
 
 /// The entries that a worker reads at a time, unless the source or the budget says otherwise.
 const SLAB_ENTRIES: u64 = 1 << 20;
@@ -10,7 +10,7 @@ const SLAB_ENTRIES: u64 = 1 << 20;
 pub(super) const SMALLEST_SLAB: u64 = 1 << 16;
 const SLAB_ROWS: usize = 1 << 16;
 /// About the memory that each entry of a slab takes on its way from a source to canonical rows.
-pub(crate) const ENTRY_BYTES: u64 = 40;
+pub(super) const ENTRY_BYTES: u64 = 40;
 
 /// A matrix of cells by features whose rows can be read in any ranges, by several threads at once.
 pub trait RowSource: Sync {
@@ -51,7 +51,7 @@ pub trait RowSource: Sync {
 }
 
 /// Cuts a source into ranges of rows of at most `most` entries, or of one row if that has more.
-pub(crate) fn slabs(source: &dyn RowSource, most: u64, threads: usize) -> Vec<Range<usize>> {
+pub(super) fn slabs(source: &dyn RowSource, most: u64, threads: usize) -> Vec<Range<usize>> {
     let rows = source.shape()[0];
     let usual = (source.entries_before(rows) / (4 * threads as u64)).clamp(SMALLEST_SLAB, SLAB_ENTRIES).min(most);
     let end_within = |start: usize, entries: u64| {
@@ -69,6 +69,30 @@ pub(crate) fn slabs(source: &dyn RowSource, most: u64, threads: usize) -> Vec<Ra
         start = end;
     }
     slabs
+}
+
+/// A way to read a whole source within the budget.
+#[derive(Debug, Clone)]
+pub struct Slabs {
+    /// The ranges of rows to read, in order.
+    pub rows: Vec<Range<usize>>,
+    /// How many can be read at a time.
+    pub workers: usize,
+}
+
+impl Slabs {
+    /// Plans a pass in which each worker holds `each` bytes beside its slab.
+    pub fn new(source: &dyn RowSource, each: u64, context: &Context) -> Result<Self> {
+        let (resources, fixed) = (&context.resources, each + source.reader_bytes());
+        let least = fixed + ENTRY_BYTES * smallest_slab(source);
+        let workers = resources.workers_for(0, least, || format!("reading {}", source.place()))?;
+        Ok(Self { rows: slabs(source, (resources.free() / workers as u64 - fixed) / ENTRY_BYTES, workers), workers })
+    }
+}
+
+/// The entries that a worker must be able to hold.
+pub(super) fn smallest_slab(source: &dyn RowSource) -> u64 {
+    (0..source.shape()[0]).map(|row| source.entries_in(&(row..row + 1))).fold(SMALLEST_SLAB, u64::max)
 }
 
 /// Rows in memory.

@@ -6,7 +6,7 @@ use cytearc_codecs::simd::chosen;
 use cytearc_layout::DataType;
 use fearless_simd::dispatch;
 
-use super::source::{ENTRY_BYTES, RowSource, slabs};
+use super::source::{RowSource, Slabs};
 use crate::parallel::Workers;
 use crate::{Context, Element, Numbers, Result, SparseRows, with_element};
 
@@ -72,17 +72,11 @@ pub(super) fn guess(source: &dyn RowSource, context: &Context) -> Result<DataTyp
     if matches!(source.data_type(), DataType::U8 | DataType::Bool) {
         return Ok(DataType::U8);
     }
-    let resources = &context.resources;
-    let each = resources.free() / resources.threads as u64;
-    let slabs = slabs(source, each.saturating_sub(source.reader_bytes()) / ENTRY_BYTES, resources.threads);
-    let largest = slabs.iter().map(|rows| source.entries_in(rows)).max().unwrap_or(0);
-    let step = || format!("reading {largest} entries of {}", source.place());
-    let workers = resources.workers_for(0, source.reader_bytes() + largest * ENTRY_BYTES, step)?;
-
+    let slabs = Slabs::new(source, 0, context)?;
     context.progress.begin("finding the largest count", source.shape()[0] as u64);
     let (found, mut guess) = (AtomicBool::new(false), None);
-    Workers::new(workers).map(
-        slabs.into_iter().take_while(|_| !found.load(Ordering::Relaxed)),
+    Workers::new(slabs.workers).map(
+        slabs.rows.into_iter().take_while(|_| !found.load(Ordering::Relaxed)),
         |(slab, bytes): &mut (SparseRows, Numbers), rows| {
             context.progress.advance(rows.len() as u64);
             source.read_values(rows, slab)?;

@@ -30,5 +30,5 @@ mod writer;
 
 pub use index::{Region, Span, VariantIndex};
 pub use region_index::RegionIndex;
-pub use store::{Contig, Vcz};
+pub use store::{Contig, Population, Vcz};
 pub use writer::{Header, Variants, VczWriter};

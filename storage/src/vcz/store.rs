@@ -16,6 +16,15 @@ pub struct Contig {
     pub length: Option<u64>,
 }
 
+/// A named set of samples.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Population {
+    /// Its name.
+    pub name: String,
+    /// The indices of its samples.
+    pub samples: Vec<usize>,
+}
+
 /// A VCZ that is open for reading.
 pub struct Vcz {
     /// Its root group, which holds every field.

@@ -20,7 +20,7 @@ pub use appender::Appender;
 pub use array::Array;
 pub use cursor::Cursor;
 pub use node::{Group, Node};
-pub use region::grid_points;
+pub use region::{chunk_box, for_each_shared_run, grid_points};
 pub use spec::{ArraySpec, ElementType};
 pub use stamp::FORMAT_VERSION;
 pub use stream::{Chunk, ChunkStream};

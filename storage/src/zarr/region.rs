@@ -17,12 +17,18 @@ pub fn grid_points(region: Vec<Range<usize>>) -> impl ExactSizeIterator<Item = V
 }
 
 /// The box of a chunk, with its padding.
-pub(super) fn chunk_box(chunk: &[usize], shape: &[usize]) -> Vec<Range<usize>> {
+pub fn chunk_box(chunk: &[usize], shape: &[usize]) -> Vec<Range<usize>> {
     chunk.iter().zip(shape).map(|(at, len)| at * len..(at + 1) * len).collect()
 }
 
 /// Copies where two boxes overlap. Each set of values is its box in C order.
 pub(super) fn copy_overlap(source: &Values, from: &[Range<usize>], target: &mut Values, to: &[Range<usize>]) {
+    for_each_shared_run(from, to, |run, at| target.copy_from(source, run, at));
+}
+
+/// Calls `visit` for each run of elements that two boxes share, with its offsets in the first box and
+/// its start in the second, both in C order.
+pub fn for_each_shared_run(from: &[Range<usize>], to: &[Range<usize>], mut visit: impl FnMut(Range<usize>, usize)) {
     let mut overlap: Vec<_> = from.iter().zip(to).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect();
     if overlap.iter().any(Range::is_empty) {
         return;
@@ -40,6 +46,6 @@ pub(super) fn copy_overlap(source: &Values, from: &[Range<usize>], target: &mut 
         let offset = |within: &[Range<usize>]| {
             point.iter().zip(within).fold(0, |offset, (at, range)| offset * range.len() + at - range.start)
         };
-        target.copy_from(source, offset(from)..offset(from) + run, offset(to));
+        visit(offset(from)..offset(from) + run, offset(to));
     }
 }

@@ -28,9 +28,11 @@ pub struct ChunkStream<'a> {
     reading: Option<Result<Batch>>,
 }
 
+/// The read that brings a chunk, and its bytes in that read.
+type Part = (usize, Range<usize>);
+
 struct Batch {
-    /// Each chunk, with the read that brings it and its bytes in that read.
-    chunks: Vec<(Vec<usize>, Option<(usize, Range<usize>)>)>,
+    chunks: Vec<(Vec<usize>, Option<Part>)>,
     reads: Pending<Vec<Bytes>>,
 }
 

@@ -1,0 +1,10 @@
+//! Analyses as thin layers over the engine. This crate knows nothing of bytes, threads or devices.
+//!
+//! Each analysis names its columns first, and then streams its rows to a sink that the caller supplies.
+
+mod describe;
+pub mod popgen;
+mod qc;
+
+pub use describe::describe;
+pub use qc::Qc;

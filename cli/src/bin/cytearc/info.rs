@@ -1,0 +1,93 @@
+use std::path::Path;
+
+use cytearc_cli::print;
+use cytearc_storage::layout::ByteSize;
+use cytearc_storage::zarr::Group;
+use cytearc_storage::{Context, Result, choices};
+use serde_json::Value;
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> + Clone {
+    value.as_array().into_iter().flatten()
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.replace(char::is_control, "\u{fffd}"),
+        Value::Array(lengths) => lengths.iter().map(plain).collect::<Vec<_>>().join(" x "),
+        Value::Null => "-".into(),
+        other => other.to_string(),
+    }
+}
+
+pub fn describe(store: &Path, json: bool, context: &Context) -> Result<()> {
+    let found = cytearc_analysis::describe(&Group::open_path(store, context)?)?;
+    if json {
+        return print(format!("{found:#}"));
+    }
+    let names = |list: &Value| items(list).map(plain).collect::<Vec<_>>().join(", ");
+    let writer = found["format_version"]
+        .as_u64()
+        .map_or("written by another tool".into(), |version| format!("store format {version}"));
+    print(format!(
+        "{}: Zarr v{}, {writer}, {}",
+        store.display(),
+        found["zarr_format"],
+        ByteSize(found["bytes"].as_u64().unwrap_or(0))
+    ))?;
+    if found["kind"] == "counts" {
+        print(format!("{} cells, with {}", found["cells"], names(&found["cell_columns"])))?;
+        for assay in items(&found["assays"]) {
+            let default = if assay["name"] == found["default_assay"] { ", default" } else { "" };
+            let (name, kind) = (plain(&assay["name"]), plain(&assay["type"]));
+            print(format!(
+                "assay {name} (type {kind}{default}): {} features, with {}",
+                assay["features"],
+                names(&assay["feature_columns"])
+            ))?;
+        }
+    } else if found["kind"] == "vcz" {
+        print(format!(
+            "{} variants, {} samples, ploidy {}",
+            found["variants"],
+            plain(&found["samples"]),
+            plain(&found["ploidy"])
+        ))?;
+        print(format!("contigs: {}", choices(items(&found["contigs"]).map(|contig| plain(&contig["name"])))))?;
+    }
+    let header = ["path", "type", "shape", "chunks", "shards", "codecs"];
+    let arrays = items(&found["arrays"]).map(|array| header.map(|field| plain(&array[field])));
+    let rows: Vec<[String; 6]> = std::iter::once(header.map(String::from)).chain(arrays).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: [usize; 6] = std::array::from_fn(width);
+    print("")?;
+    rows.iter().try_for_each(|row| {
+        print(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end())
+    })
+}
+
+pub fn verify(store: &Path, context: &Context) -> Result<()> {
+    let found = cytearc_storage::verify(&Group::open_path(store, context)?, context)?;
+    if !found.without_checksums.is_empty() {
+        log::warn!(
+            "these arrays have no checksums, so a changed value may go unseen: {}",
+            choices(&found.without_checksums)
+        );
+    }
+    if !found.unsealed.is_empty() {
+        log::warn!(
+            "another tool wrote {} of the arrays, and in those a lost chunk reads as zeros",
+            found.unsealed.len()
+        );
+    }
+    let compared = if found.compared.is_empty() {
+        String::new()
+    } else {
+        format!("; both orientations of {} agree", choices(&found.compared))
+    };
+    print(format!(
+        "{}: no damage found in {} chunks of {} arrays{compared}",
+        store.display(),
+        found.chunks,
+        found.arrays
+    ))
+}

@@ -1,0 +1,56 @@
+//! Analyses.
+
+mod demo;
+mod info;
+mod qc;
+mod windows;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use cytearc_cli::Common;
+
+/// Analyse count stores and VCZ in place. To make a store, see cytearc-convert.
+#[derive(Parser)]
+#[command(name = "cytearc", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Describe a store
+    Info {
+        /// A count store or a VCZ
+        store: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check every chunk of a store, and that the two orientations of its counts agree
+    Verify {
+        /// A count store or a VCZ
+        store: PathBuf,
+    },
+    /// Statistics of each cell and each gene, from the counts
+    Qc(qc::Options),
+    /// Diversity and divergence in windows along the genome
+    Windows(windows::Options),
+    /// Write simulated counts and genotypes, and analyse them
+    Demo(demo::Options),
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, common } = Arguments::parse();
+    cytearc_cli::run(&common, |context| match command {
+        Command::Info { store, json } => info::describe(&store, json, context),
+        Command::Verify { store } => info::verify(&store, context),
+        Command::Qc(options) => qc::run(&options, &common, context),
+        Command::Windows(options) => windows::run(options, &common, context),
+        Command::Demo(options) => demo::run(&options, &common, context),
+    })
+}

@@ -1,0 +1,41 @@
+//! What the two programs share: their common options, their logs and progress bars, and how they exit.
+
+mod console;
+mod options;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use cytearc_storage::{Context, Error, Result};
+pub use options::{Common, PolicyOptions, count};
+
+/// Sets up logging and limits, runs a command, and turns its error into a message and an exit code.
+pub fn run(common: &Common, command: impl FnOnce(&Context) -> Result<()>) -> ExitCode {
+    // Each thread keeps a few batches of files open, which passes the usual soft limit on a large machine.
+    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let _ = rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: files.maximum, ..files },
+    );
+
+    let (console, opened) = console::Console::install(common);
+    let result = opened.and_then(|()| common.context(console.clone())).and_then(|context| command(&context));
+    console.clear();
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // A reader such as `head` has had enough.
+        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            log::error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Writes text to standard output, clear of any progress bar.
+pub fn print(text: impl std::fmt::Display) -> Result<()> {
+    use std::io::Write;
+    Stdout.write_all(format!("{text}\n").as_bytes()).map_err(|error| Error::io("write", "standard output", error))
+}
+
+pub use console::Stdout;

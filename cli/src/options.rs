@@ -1,0 +1,107 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::{Args, ValueEnum};
+use cytearc_convert::export::TableWriter;
+use cytearc_storage::io::IoMode;
+use cytearc_storage::layout::{SettingError, parse_count};
+use cytearc_storage::table::Field;
+use cytearc_storage::{Context, Policy, Profile, Progress, Result};
+
+/// The options of every command.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// The cap on memory: 512M, 8G, or a fraction such as 0.6 [default: CYTEARC_MEM_BUDGET, else 75% of memory]
+    #[arg(long, global = true, value_name = "SIZE")]
+    mem_budget: Option<String>,
+    /// The most worker threads [default: CYTEARC_WORKERS, else every core]
+    #[arg(long, global = true, value_name = "N")]
+    threads: Option<usize>,
+    /// Where to spill what does not fit the budget [default: TMPDIR]
+    #[arg(long, global = true, value_name = "FOLDER")]
+    tmp_dir: Option<PathBuf>,
+    /// How files are read and written: uring, plain or mmap [default: CYTEARC_IO, else uring where it is allowed]
+    #[arg(long, global = true, value_name = "MODE")]
+    io: Option<IoMode>,
+    /// The compression of a new store: fast_local or cloud [default: CYTEARC_ZARR_PROFILE, else fast_local]
+    #[arg(long, global = true)]
+    pub profile: Option<Profile>,
+    /// Replace an output that exists, in one step once the new one is whole
+    #[arg(long, global = true)]
+    pub overwrite: bool,
+    /// Draw no progress bars
+    #[arg(long, global = true)]
+    pub(crate) no_progress: bool,
+    /// Start each log line with the time, in UTC
+    #[arg(long, global = true)]
+    pub(crate) timestamps: bool,
+    /// The least severe messages to log
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info", ignore_case = true)]
+    pub(crate) log_level: LogLevel,
+    /// Also append the log to this file
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) log_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub(crate) enum LogLevel {
+    #[value(alias = "critical")]
+    Error,
+    #[value(alias = "warn")]
+    Warning,
+    Info,
+    #[value(alias = "trace")]
+    Debug,
+}
+
+impl Common {
+    pub(crate) fn context(&self, progress: Arc<dyn Progress>) -> Result<Context> {
+        let mut context = Context::with_limits(self.mem_budget.as_deref(), self.threads)?;
+        context.resources.tmp_dir = self.tmp_dir.clone().unwrap_or(context.resources.tmp_dir);
+        let context = Context { io: self.io.unwrap_or(context.io), progress, ..context };
+        log::debug!(
+            "{:?}, {:?} I/O, {}",
+            context.resources,
+            context.io.effective(),
+            cytearc_storage::codecs::simd::chosen().0
+        );
+        Ok(context)
+    }
+
+    /// A writer of a table to `path`, or to standard output.
+    pub fn table(&self, path: Option<&Path>, fields: &[Field]) -> Result<TableWriter> {
+        match path.filter(|path| !["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name)) {
+            Some(path) => TableWriter::create(path, fields, self.overwrite),
+            None => Ok(TableWriter::to_writer(crate::Stdout, "standard output", fields)),
+        }
+    }
+}
+
+/// Reads a number such as `100k` or `100_000`.
+pub fn count(text: &str) -> std::result::Result<usize, SettingError> {
+    parse_count(text).map(|count| count as usize)
+}
+
+/// The layout of a count store.
+#[derive(Debug, Args)]
+pub struct PolicyOptions {
+    /// For counts, about the decoded bytes in a shard [default: 128M, which is 128,000,000]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    unit_bytes: Option<u64>,
+    /// For counts, about the decoded bytes in a chunk [default: 1/32 of a shard]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    chunk_bytes: Option<u64>,
+}
+
+impl PolicyOptions {
+    /// The policy that was asked for, if any was.
+    pub fn policy(&self) -> Result<Option<Policy>> {
+        let usual = Policy::default();
+        let unit = self.unit_bytes.unwrap_or(usual.unit_bytes());
+        let chunk = self
+            .chunk_bytes
+            .unwrap_or((unit / (usual.unit_bytes() / usual.chunk_bytes())).clamp(1, Policy::MAX_CHUNK_BYTES));
+        Ok(self.unit_bytes.or(self.chunk_bytes).map(|_| Policy::new(unit, chunk)).transpose()?)
+    }
+}

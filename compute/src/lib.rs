@@ -1,0 +1,17 @@
+//! The scan driver and the kernels behind it. This crate knows nothing of file formats or biology.
+//!
+//! A [`Kernel`] reduces the blocks of a band of rows to a partial result. [`Scan`] reads the bands on
+//! all threads, lets the caller finish each partial there, and merges them in a fixed order.
+
+mod alleles;
+mod bits;
+mod exact;
+mod kernel;
+mod scan;
+mod totals;
+
+pub use alleles::{AlleleCounter, AlleleCounts, OtherAllele};
+pub use exact::ExactSum;
+pub use kernel::{Backend, Cpu, Kernel};
+pub use scan::Scan;
+pub use totals::{ColumnTotals, Totaller, Totals};

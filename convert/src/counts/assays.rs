@@ -1,0 +1,142 @@
+//! One matrix, split into assays by the type of its features.
+
+use std::ops::Range;
+
+use cytearc_storage::counts::RowSource;
+use cytearc_storage::table::{Column, ColumnSource};
+use cytearc_storage::{DataType, Result, SparseRows};
+
+/// About the memory that a feature's row of its table takes.
+pub(super) const FEATURE_BYTES: u64 = 200;
+
+/// Each assay with the feature types that Cell Ranger and others give its features. The first is the default.
+const KNOWN_TYPES: [(&str, &[&str]); 7] = [
+    ("RNA", &["Gene Expression", "mRNA"]),
+    ("ATAC", &["Peaks"]),
+    ("ADT", &["Antibody Capture", "AbSeq"]),
+    ("HTO", &["Multiplexing Capture"]),
+    ("CRISPR", &["CRISPR Guide Capture", "CRISPR Direct Capture"]),
+    ("ANTIGEN", &["Antigen Capture"]),
+    ("CUSTOM", &[]),
+];
+
+pub(super) struct Assay {
+    pub name: String,
+    pub kind: String,
+    pub features: Vec<ColumnSource>,
+    /// Its features in the whole matrix, unless it has all.
+    columns: Option<Vec<usize>>,
+}
+
+fn known_rank(feature_type: &str) -> Option<usize> {
+    let is = |known: &&str| known.eq_ignore_ascii_case(feature_type.trim());
+    KNOWN_TYPES.iter().position(|(name, types)| is(name) || types.iter().any(is))
+}
+
+/// Splits a feature table by its column of feature types. Without one, all features are RNA.
+pub(super) fn split(features: Vec<ColumnSource>) -> Result<Vec<Assay>> {
+    let mut groups: Vec<(Option<usize>, String, Vec<usize>)> = Vec::new();
+    for column in features.iter().filter(|column| matches!(&column.name[..], "feature_types" | "feature_type")) {
+        groups.clear();
+        for (feature, feature_type) in column.read_all()?.values.into_text().iter().enumerate() {
+            let rank = known_rank(feature_type);
+            let cleaned = || feature_type.replace(|letter: char| !letter.is_alphanumeric(), "_");
+            let name = rank.map_or_else(
+                || if feature_type.is_empty() { "Other".into() } else { cleaned() },
+                |rank| KNOWN_TYPES[rank].0.into(),
+            );
+            match groups.iter_mut().find(|group| group.1 == name) {
+                Some(group) => group.2.push(feature),
+                None => groups.push((rank, name, vec![feature])),
+            }
+        }
+        // CELLxGENE has gene biotypes in a column of this name, and those are not assays.
+        if groups.iter().any(|group| group.0.is_some()) && !groups.iter().any(|group| group.1 == "protein_coding") {
+            break;
+        }
+        groups.clear();
+    }
+    groups.sort_by_key(|group| group.0.unwrap_or(usize::MAX));
+    let kind = |rank: Option<usize>| rank.map_or("Assay", |rank| KNOWN_TYPES[rank].0).to_owned();
+    if groups.len() <= 1 {
+        let kind = kind(groups.first().map_or(Some(0), |group| group.0));
+        return Ok(vec![Assay { name: kind.clone(), kind, features, columns: None }]);
+    }
+    let whole: Vec<Column> = features.iter().map(ColumnSource::read_all).collect::<Result<_>>()?;
+    let assay = |(rank, name, columns): (Option<usize>, String, Vec<usize>)| {
+        let part = |(source, column): (&ColumnSource, &Column)| {
+            let missing = column.missing.as_ref().map(|missing| columns.iter().map(|&at| missing[at]).collect());
+            let mut part = ColumnSource::from_values(
+                &source.name,
+                Column { values: column.values.take(columns.iter().copied().map(Some)), missing },
+            );
+            part.attributes = source.attributes.clone();
+            part
+        };
+        Assay {
+            name,
+            kind: kind(rank),
+            features: features.iter().zip(&whole).map(part).collect(),
+            columns: Some(columns),
+        }
+    };
+    Ok(groups.into_iter().map(assay).collect())
+}
+
+impl Assay {
+    pub fn view<'a>(&self, whole: &'a dyn RowSource) -> View<'a> {
+        let numbers = self.columns.as_ref().map(|columns| {
+            let mut numbers = vec![None; whole.shape()[1]];
+            columns.iter().zip(0..).for_each(|(&column, number)| numbers[column] = Some(number));
+            numbers
+        });
+        View { whole, features: self.features[0].rows(), numbers }
+    }
+}
+
+/// One assay's columns of the whole matrix.
+pub(super) struct View<'a> {
+    whole: &'a dyn RowSource,
+    features: usize,
+    /// The number in the assay of each column of the whole matrix.
+    numbers: Option<Vec<Option<u32>>>,
+}
+
+impl RowSource for View<'_> {
+    fn place(&self) -> String {
+        self.whole.place()
+    }
+
+    fn shape(&self) -> [usize; 2] {
+        [self.whole.shape()[0], self.features]
+    }
+
+    fn data_type(&self) -> DataType {
+        self.whole.data_type()
+    }
+
+    fn entries_before(&self, row: usize) -> u64 {
+        self.whole.entries_before(row)
+    }
+
+    fn read_rows(&self, rows: Range<usize>, out: &mut SparseRows) -> Result<()> {
+        self.whole.read_rows(rows, out)?;
+        if let Some(numbers) = &self.numbers {
+            // An entry outside the whole matrix stays outside, for the writer to refuse.
+            out.retain_columns(|column| numbers.get(column as usize).copied().unwrap_or(Some(u32::MAX)));
+        }
+        Ok(())
+    }
+
+    fn read_values(&self, rows: Range<usize>, out: &mut SparseRows) -> Result<()> {
+        if self.numbers.is_some() { self.read_rows(rows, out) } else { self.whole.read_values(rows, out) }
+    }
+
+    fn next_boundary(&self, row: usize) -> usize {
+        self.whole.next_boundary(row)
+    }
+
+    fn reader_bytes(&self) -> u64 {
+        self.whole.reader_bytes()
+    }
+}

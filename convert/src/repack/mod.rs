@@ -1,0 +1,91 @@
+//! A store written again with another profile, layout or chunking. No value changes.
+
+mod array;
+mod counts;
+mod vcz;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use cytearc_storage::counts::CountStore;
+use cytearc_storage::io::join;
+use cytearc_storage::vcz::Vcz;
+use cytearc_storage::zarr::Group;
+use cytearc_storage::{Context, Draft, Error, Policy, Profile, Result};
+
+/// How a store is repacked.
+#[derive(Debug, Clone, Default)]
+pub struct RepackOptions {
+    /// The compression. By default `CYTEARC_ZARR_PROFILE` decides, and then the output's location.
+    pub profile: Option<Profile>,
+    /// For a count store, the layout. By default it is the usual one, halved until it fits the budget.
+    pub policy: Option<Policy>,
+    /// For a VCZ, the variants in a chunk. By default they stay.
+    pub variant_chunk: Option<usize>,
+    /// For a VCZ, the samples in a chunk. By default they stay.
+    pub sample_chunk: Option<usize>,
+    /// Whether a store that is at the output is replaced. That may be the input itself.
+    pub overwrite: bool,
+}
+
+/// Repacks a count store or a VCZ.
+pub fn repack(input: &Path, output: &Path, options: &RepackOptions, context: &Context) -> Result<()> {
+    let root = Group::open_path(input, context)?;
+    let is_counts = CountStore::is_at(&root)?;
+    let problem = match is_counts {
+        false if !Vcz::is_at(&root)? => Some("it is neither a count store nor a VCZ: check the path"),
+        true if options.variant_chunk.or(options.sample_chunk).is_some() => {
+            Some("it is a count store: set its chunks with --unit-bytes and --chunk-bytes")
+        }
+        false if options.policy.is_some() => {
+            Some("it is a VCZ: set its chunks with --variant-chunk and --sample-chunk")
+        }
+        _ if [options.variant_chunk, options.sample_chunk].contains(&Some(0)) => {
+            Some("a chunk cannot be empty: give a size of 1 or more")
+        }
+        _ => None,
+    };
+    if let Some(problem) = problem {
+        return Err(Error::invalid(root.place(), problem));
+    }
+    crate::refuse_input_inside(input, output)?;
+    let absolute = |path: &Path| path.parent().and_then(|parent| parent.join(".").canonicalize().ok());
+    if absolute(output).zip(input.canonicalize().ok()).is_some_and(|(parent, input)| parent.starts_with(input)) {
+        return Err(Error::invalid(output.display(), "it lies inside the input: choose another output"));
+    }
+    let draft = Draft::create(output, options.overwrite, context)?;
+    let profile = Profile::resolve(options.profile, draft.store().location())?;
+    let rewritten = match is_counts {
+        true => counts::repack(&CountStore::new(root.clone())?, &draft, profile, options.policy, context)?,
+        false => vcz::repack(&Vcz::new(root.clone())?, &draft, profile, options, context)?,
+    };
+    copy_rest(&root, "", &rewritten, &draft)?;
+    root.store().check_unchanged()?;
+    draft.commit(root.attributes)
+}
+
+/// The nodes that have been written anew.
+#[derive(Default)]
+struct Rewritten {
+    /// Nothing under these is copied.
+    arrays: HashSet<String>,
+    /// Their own metadata is not copied.
+    groups: HashSet<String>,
+}
+
+/// Copies, byte for byte, whatever else the store holds, such as results of other tools.
+fn copy_rest(root: &Group, folder: &str, rewritten: &Rewritten, draft: &Draft) -> Result<()> {
+    let listing = root.store().list(folder)?;
+    let is_new = folder.is_empty() || rewritten.groups.contains(folder);
+    for name in &listing.objects {
+        let is_metadata =
+            matches!(&name[..], "zarr.json" | ".zgroup" | ".zattrs" | ".zmetadata") || name.starts_with(".cytearc-");
+        if !(is_new && is_metadata) {
+            draft.copy_object(&**root.store(), &join(folder, name))?;
+        }
+    }
+    let folders = listing.folders.iter().map(|name| join(folder, name));
+    folders
+        .filter(|path| !rewritten.arrays.contains(path))
+        .try_for_each(|path| copy_rest(root, &path, rewritten, draft))
+}

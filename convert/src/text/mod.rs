@@ -1,0 +1,65 @@
+//! Small tables as people save them: population files, BED masks and regions.
+
+mod bed;
+mod populations;
+mod region;
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+pub use bed::read_bed;
+use cytearc_storage::{Error, Result};
+pub use populations::{PopulationOptions, populations};
+pub use region::parse_regions;
+
+/// The longest line, in bytes.
+const MAX_LINE: usize = 1 << 20;
+
+/// Calls `visit` with the number and the text of each line that holds any, of a UTF-8 file that may be gzipped.
+fn for_each_line(path: &Path, mut visit: impl FnMut(usize, &str) -> Result<()>) -> Result<()> {
+    let failed = |error| Error::io("read", path.display(), error);
+    let mut file = BufReader::new(File::open(path).map_err(failed)?);
+    let mut reader: Box<dyn BufRead> = match file.fill_buf().map_err(failed)?.starts_with(&[0x1f, 0x8b]) {
+        true => Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(file))),
+        false => Box::new(file),
+    };
+    let (mut bytes, mut number) = (Vec::new(), 0);
+    while std::io::Read::take(&mut reader, 64 * MAX_LINE as u64).read_until(b'\n', &mut bytes).map_err(failed)? > 0 {
+        let refuse = |problem: &str| Error::invalid(format!("{} line {}", path.display(), number + 1), problem);
+        let text =
+            str::from_utf8(&bytes).map_err(|_| refuse("it is not UTF-8 text: save the file as UTF-8 text or CSV"))?;
+        let lines = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).split('\r');
+        if lines.clone().any(|line| line.len() > MAX_LINE) {
+            return Err(refuse("it passes the limit of 1 MiB for a line: check that this is the right file"));
+        }
+        for line in lines {
+            number += 1;
+            if !line.trim().is_empty() {
+                visit(number, line)?;
+            }
+        }
+        bytes.clear();
+    }
+    Ok(())
+}
+
+/// The fields of a line. A space as the `delimiter` stands for any run of blanks.
+fn fields(line: &str, delimiter: char) -> Vec<String> {
+    if !line.contains('"') {
+        return match delimiter {
+            ' ' => line.split_whitespace().map(String::from).collect(),
+            _ => line.split(delimiter).map(|field| field.trim().into()).collect(),
+        };
+    }
+    let mut reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .buffer_capacity(line.len())
+        .delimiter(delimiter as u8)
+        .from_reader(line.as_bytes());
+    let record = reader.records().next().and_then(|record| record.ok()).unwrap_or_default();
+    record.iter().map(|field| field.trim().to_owned()).filter(|field| delimiter != ' ' || !field.is_empty()).collect()
+}
+
+/// The delimiters that tables come with, likeliest first.
+const DELIMITERS: [char; 5] = ['\t', ',', ';', '|', ' '];

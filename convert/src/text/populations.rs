@@ -1,0 +1,199 @@
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use cytearc_storage::vcz::{Population, Vcz};
+use cytearc_storage::{Error, Result, choices};
+
+use super::{DELIMITERS, fields, for_each_line};
+
+/// The headers of a column of populations, likeliest first.
+const USUAL_HEADERS: [&str; 6] = ["pop", "population", "populations", "group", "cluster", "label"];
+/// The lines on which the delimiter and the column of samples are settled.
+const SAMPLED_LINES: usize = 2000;
+
+/// Where populations come from, and which are wanted.
+#[derive(Debug, Clone, Default)]
+pub struct PopulationOptions {
+    /// A table of samples and populations, or the name of an array in the store with a label for each sample.
+    /// By default `<store>.pops.tsv`, if there is one.
+    pub source: Option<PathBuf>,
+    /// The table's column of populations, by its header or its number from 1.
+    pub column: Option<String>,
+    /// The populations to keep, in this order. By default all, in order of appearance.
+    pub chosen: Vec<String>,
+}
+
+/// The populations of a store's samples, which are none if nothing assigns any.
+pub fn populations(vcz: &Vcz, options: &PopulationOptions) -> Result<Vec<Population>> {
+    let beside = PathBuf::from(format!("{}.pops.tsv", vcz.root.place().trim_end_matches('/')));
+    let source = match &options.source {
+        Some(source) => source,
+        None if beside.is_file() => {
+            log::info!("taking populations from {}", beside.display());
+            &beside
+        }
+        None if options.chosen.is_empty() && options.column.is_none() => return Ok(Vec::new()),
+        None => {
+            return Err(Error::invalid(vcz.root.place(), "its samples have no populations: assign them with --pops"));
+        }
+    };
+    let samples = vcz.sample_ids()?;
+    let in_store = source.to_str().filter(|name| !source.exists() && !name.starts_with(['/', '.']));
+    let labels = match in_store.map(|name| vcz.root.find_array(name)).transpose()?.flatten() {
+        Some(array) if array.spec().shape == [samples.len()] => {
+            array.read_all()?.into_text().into_iter().enumerate().collect()
+        }
+        Some(array) => {
+            return Err(Error::invalid(
+                array.place(),
+                format!("it must have one label for each of the {} samples", samples.len()),
+            ));
+        }
+        None => read_table(source, &samples, options.column.as_deref())?,
+    };
+
+    let (mut populations, mut numbers) = (Vec::<Population>::new(), HashMap::new());
+    for (sample, name) in labels.into_iter().filter(|(_, name)| !is_unassigned(name)) {
+        let number = *numbers.entry(name).or_insert_with_key(|name| {
+            populations.push(Population { name: name.clone(), samples: Vec::new() });
+            populations.len() - 1
+        });
+        populations[number].samples.push(sample);
+    }
+    match samples.len() - populations.iter().map(|population| population.samples.len()).sum::<usize>() {
+        _ if populations.is_empty() => {
+            return Err(Error::invalid(source.display(), "it assigns no sample: put each one's population beside it"));
+        }
+        0 => {}
+        unassigned => log::warn!("{unassigned} of the store's {} samples are in no population", samples.len()),
+    }
+    warn_of_near_names(&populations);
+    let find = |name: &String| match numbers.get(name.trim()) {
+        Some(&number) => Ok(populations[number].clone()),
+        None => {
+            let known = choices(populations.iter().map(|population| &population.name));
+            Err(Error::invalid(source.display(), format!("no sample of the store is in '{name}': choose from {known}")))
+        }
+    };
+    if options.chosen.is_empty() { Ok(populations) } else { options.chosen.iter().map(find).collect() }
+}
+
+/// `NA` is not among these, as it may well mean North America.
+fn is_unassigned(label: &str) -> bool {
+    ["", ".", "nan", "n/a", "#n/a", "none", "null"].iter().any(|blank| blank.eq_ignore_ascii_case(label))
+}
+
+fn warn_of_near_names(populations: &[Population]) {
+    let mut seen = HashMap::new();
+    for Population { name, .. } in populations {
+        if let Some(other) = seen.insert(name.to_lowercase(), name) {
+            log::warn!("'{other}' and '{name}' differ only in case, and are taken as two populations");
+        }
+    }
+}
+
+/// Each sample of the store that the table names, once, with its label.
+fn read_table(path: &Path, samples: &[String], column: Option<&str>) -> Result<Vec<(usize, String)>> {
+    let index: HashMap<&str, usize> = samples.iter().enumerate().map(|(at, name)| (&name[..], at)).collect();
+    let mut lines = Vec::new();
+    for_each_line(path, |number, line| {
+        lines.push((number, line.to_owned()));
+        Ok(())
+    })?;
+    let (delimiter, sample_column) = find_samples(&lines, &index).ok_or_else(|| {
+        let own = choices(samples.iter().take(3));
+        Error::invalid(
+            path.display(),
+            format!("no line has a sample of the store beside a population: name samples as the store does ({own})"),
+        )
+    })?;
+    let rows = || {
+        lines
+            .iter()
+            .map(|(number, line)| (*number, fields(line, delimiter)))
+            .filter(|(_, row)| row.iter().any(|field| !field.is_empty()))
+    };
+    let sample_of = |row: &[String]| row.get(sample_column).and_then(|name| index.get(&name[..]).copied());
+
+    let preamble: Vec<_> = rows().map(|(_, row)| row).take_while(|row| sample_of(row).is_none()).collect();
+    let header_has = |name: &str| {
+        preamble.iter().rev().find_map(|row| row.iter().position(|field| field.eq_ignore_ascii_case(name)))
+    };
+    let label_column = match column {
+        None => USUAL_HEADERS
+            .into_iter()
+            .find_map(header_has)
+            .filter(|&at| at != sample_column)
+            .unwrap_or(sample_column + 1),
+        Some(column) => header_has(column)
+            .or(column.parse::<usize>().ok().and_then(|number| number.checked_sub(1)))
+            .ok_or_else(|| {
+                let known = choices(preamble.last().into_iter().flatten());
+                Error::invalid(
+                    path.display(),
+                    format!("it has no column '{column}': give a number from 1, or one of its headers ({known})"),
+                )
+            })?,
+    };
+    // A table of two columns may have its samples second.
+    let has_labels = column.is_some()
+        || rows()
+            .any(|(_, row)| sample_of(&row).is_some() && row.get(label_column).is_some_and(|label| !label.is_empty()));
+    let label_column = if has_labels || sample_column == 0 { label_column } else { sample_column - 1 };
+
+    let (mut labels, mut seen, mut unknown) = (Vec::<(usize, String)>::new(), HashMap::new(), Vec::new());
+    for (number, row) in rows() {
+        let label = row.get(label_column).cloned().unwrap_or_default();
+        let Some(sample) = sample_of(&row) else {
+            unknown.extend(
+                row.get(sample_column)
+                    .filter(|name| !name.starts_with('#'))
+                    .map(|name| (name.clone(), label, labels.is_empty())),
+            );
+            continue;
+        };
+        match *seen.entry(sample).or_insert((number, labels.len())) {
+            (first, _) if first == number => labels.push((sample, label)),
+            (_, at) if labels[at].1 == label => {}
+            (first, at) => {
+                let problem = format!(
+                    "'{}' is in '{label}' here, and in '{}' on line {first}: keep one",
+                    samples[sample], labels[at].1
+                );
+                return Err(Error::invalid(format!("{} line {number}", path.display()), problem));
+            }
+        }
+    }
+    // Lines before the first known sample are a title or a header, unless they name a population.
+    let names: std::collections::HashSet<&String> = labels.iter().map(|(_, label)| label).collect();
+    unknown.retain(|(_, label, is_early)| !is_early || names.contains(label) && !label.is_empty());
+    if let Some((example, ..)) = unknown.first() {
+        log::warn!("{} samples in {} are not in the store, such as '{example}'", unknown.len(), path.display());
+    }
+    Ok(labels)
+}
+
+/// The delimiter and the column with which most lines name a sample of the store beside something else.
+fn find_samples(lines: &[(usize, String)], index: &HashMap<&str, usize>) -> Option<(char, usize)> {
+    let best_among = |step: usize| {
+        let scores = DELIMITERS.into_iter().flat_map(|delimiter| {
+            let mut scores = Vec::new();
+            for row in lines.iter().step_by(step).map(|(_, line)| fields(line, delimiter)).filter(|row| row.len() > 1) {
+                scores.resize(scores.len().max(row.len()), Vec::new());
+                scores.iter_mut().zip(&row).for_each(|(found, field)| found.extend(index.get(&field[..])));
+            }
+            // A column of family ids may repeat the samples, so a tie goes to the later column if another follows.
+            let last = scores.len().saturating_sub(1);
+            scores.into_iter().enumerate().map(move |(column, mut found): (usize, Vec<usize>)| {
+                found.sort_unstable();
+                found.dedup();
+                ((found.len(), column == 1 && column < last), (delimiter, column))
+            })
+        });
+        scores
+            .filter(|(score, _)| score.0 > 0)
+            .reduce(|best, next| if next.0 > best.0 { next } else { best })
+            .map(|(_, choice)| choice)
+    };
+    best_among(lines.len().div_ceil(SAMPLED_LINES).max(1)).or_else(|| best_among(1))
+}

@@ -1,0 +1,294 @@
+//! HDF5 files. Only this module knows hdf5-pure, whose API changes often.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use cytearc_codecs::Decoder;
+use cytearc_storage::zarr::{ArraySpec, Attributes, ElementType, chunk_box, for_each_shared_run, grid_points};
+use cytearc_storage::{DataType, Error, Result};
+use hdf5_pure::{AttrValue, Datatype, DatatypeByteOrder, FilterDisposition, Layout};
+use serde_json::{Value, json};
+
+use super::chunks::Filters;
+use super::{Dataset, Holds, Item, Tree};
+
+/// HDF5's own limit on a chunk.
+const MAX_CHUNK_BYTES: usize = u32::MAX as usize;
+
+pub struct Hdf5 {
+    name: String,
+    tree: hdf5_pure::File,
+    file: Arc<File>,
+    len: u64,
+}
+
+fn unreadable(place: impl Display, error: impl Display) -> Error {
+    Error::invalid(place, format!("it is cut short or damaged ({error}): download, copy or export it again"))
+}
+
+impl Hdf5 {
+    /// Opens a file, or returns `None` if it is not HDF5.
+    pub fn open(path: &Path) -> Result<Option<Self>> {
+        let name = path.display().to_string();
+        let failed = |error| Error::io("open", &name, error);
+        let file = File::open(path).map_err(failed)?;
+        let metadata = file.metadata().map_err(failed)?;
+        if !metadata.is_file() || !hdf5_pure::is_hdf5(path).map_err(failed)? {
+            return Ok(None);
+        }
+        let tree = hdf5_pure::File::open_streaming(path).map_err(|error| unreadable(&name, error))?;
+        Ok(Some(Self { name, tree, file: Arc::new(file), len: metadata.len() }))
+    }
+
+    fn group(&self, path: &str) -> Option<hdf5_pure::Group> {
+        if path.is_empty() { Some(self.tree.root()) } else { self.tree.group(path).ok() }
+    }
+
+    fn open_dataset(
+        &self,
+        path: &str,
+        dataset: hdf5_pure::Dataset,
+    ) -> std::result::Result<Hdf5Dataset, Box<dyn std::error::Error>> {
+        let sizes = |lengths: &[u64]| lengths.iter().map(|&len| len as usize).collect::<Vec<_>>();
+        let (shape, layout) = (sizes(&dataset.shape()?), dataset.layout()?);
+        let (holds, big_endian) = holds(&dataset.datatype()?, &dataset);
+        let data_type = if let Holds::Numbers(data_type) = holds { data_type } else { DataType::U8 };
+        let bytes = |shape: &[usize]| {
+            shape.iter().try_fold(data_type.size(), |all, &len| all.checked_mul(len)).filter(|&all| all < 1 << 60)
+        };
+        let total = bytes(&shape).ok_or("its shape is impossible")?;
+        let within_file = |start: u64, len: u64| match start.checked_add(len) {
+            Some(end) if end <= self.len => Ok(start..end),
+            _ => Err(format!("its data goes on past the file's {} bytes", self.len)),
+        };
+        let mut spec = ArraySpec::new(&shape, &vec![1; shape.len()], ElementType::Number(data_type));
+        let storage = match layout {
+            Layout::Chunked { chunk_shape, .. } if matches!(holds, Holds::Numbers(_)) => {
+                spec = ArraySpec::new(&shape, &sizes(&chunk_shape), spec.element);
+                bytes(&spec.chunks)
+                    .filter(|&bytes| bytes <= MAX_CHUNK_BYTES && spec.chunks.len() == shape.len())
+                    .ok_or("its chunks are impossible")?;
+                let mut chunks = HashMap::new();
+                for chunk in dataset.chunks()? {
+                    let applied =
+                        chunk.filters().dispositions().filter(|(_, use_)| *use_ == FilterDisposition::Applied);
+                    let filters = Filters::new(&applied.map(|(filter, _)| filter.id().get()).collect::<Vec<_>>());
+                    let bytes = within_file(chunk.address, chunk.storage_size)?;
+                    let at =
+                        chunk.offset.iter().zip(&spec.chunks).map(|(&offset, len)| offset as usize / len).collect();
+                    chunks.extend(filters.map(|filters| (at, (bytes, filters))));
+                }
+                Storage::Chunks(chunks)
+            }
+            Layout::Contiguous { address: Some(address), size } => {
+                Storage::Run(within_file(address, size.max(total as u64))?.start)
+            }
+            _ => Storage::Other,
+        };
+        Ok(Hdf5Dataset { place: self.place(path), dataset, file: self.file.clone(), spec, holds, big_endian, storage })
+    }
+}
+
+/// What a dataset of this type holds, and whether its numbers are big-endian.
+fn holds(datatype: &Datatype, dataset: &hdf5_pure::Dataset) -> (Holds, bool) {
+    let number = |name: &str, bytes: u32, order| {
+        let holds = DataType::from_name(&format!("{name}{}", 8 * bytes)).map_or(Holds::Other, Holds::Numbers);
+        (holds, order == DatatypeByteOrder::BigEndian)
+    };
+    match datatype {
+        Datatype::FixedPoint(kind) => {
+            number(if kind.layout().signed() { "int" } else { "uint" }, kind.size().get(), kind.byte_order())
+        }
+        Datatype::FloatingPoint(kind) => number("float", kind.size().get(), kind.byte_order()),
+        // This is how h5py stores booleans.
+        Datatype::Enumeration { size: 1, members, .. } if members.len() == 2 => (Holds::Numbers(DataType::Bool), false),
+        Datatype::Enumeration { base_type, .. } => holds(base_type, dataset),
+        _ if matches!(dataset.dtype(), Ok(hdf5_pure::DType::String | hdf5_pure::DType::VariableLengthString)) => {
+            (Holds::Text, false)
+        }
+        _ => (Holds::Other, false),
+    }
+}
+
+fn attribute(value: &AttrValue) -> Value {
+    let one = value.as_str().map(Value::from).or(value.as_i64().map(Value::from)).or(value.as_f64().map(Value::from));
+    let many = || {
+        value
+            .as_strings()
+            .map(|text| json!(text))
+            .or(value.to_i64s().map(Value::from))
+            .or(value.to_f64s().map(Value::from))
+    };
+    one.or_else(many).unwrap_or_default()
+}
+
+impl Tree for Hdf5 {
+    fn place(&self, path: &str) -> String {
+        if path.is_empty() { self.name.clone() } else { format!("{} ({path})", self.name) }
+    }
+
+    fn item(&self, path: &str) -> Result<Option<Item>> {
+        let failed = |error: &dyn Display| unreadable(self.place(path), error);
+        if let Ok(dataset) = self.tree.dataset(path) {
+            return Ok(Some(Item::Dataset(Arc::new(
+                self.open_dataset(path, dataset).map_err(|error| failed(&error))?,
+            ))));
+        }
+        let Some(group) = self.group(path) else {
+            // What its parent lists but cannot be opened is damaged, not absent.
+            let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+            let listed = self.children(parent)?.iter().any(|child| child == name);
+            return if listed { Err(failed(&"it cannot be opened")) } else { Ok(None) };
+        };
+        let mut children = [group.groups(), group.datasets()]
+            .into_iter()
+            .collect::<std::result::Result<Vec<_>, _>>()
+            .map_err(|error| failed(&error))?
+            .concat();
+        children.sort();
+        Ok(Some(Item::Group(children)))
+    }
+
+    fn attributes(&self, path: &str) -> Result<Attributes> {
+        let found = match self.tree.dataset(path) {
+            Ok(dataset) => dataset.attrs(),
+            Err(error) => self.group(path).map_or(Err(error), |group| group.attrs()),
+        };
+        let found = found.map_err(|error| unreadable(self.place(path), error))?;
+        Ok(found.iter().map(|(name, value)| (name.clone(), attribute(value))).collect())
+    }
+}
+
+enum Storage {
+    /// Plain elements from this offset on.
+    Run(u64),
+    /// The chunks that are decoded here, by their coordinates. The library reads any others.
+    Chunks(HashMap<Vec<usize>, (Range<u64>, Filters)>),
+    Other,
+}
+
+struct Hdf5Dataset {
+    place: String,
+    dataset: hdf5_pure::Dataset,
+    file: Arc<File>,
+    spec: ArraySpec,
+    holds: Holds,
+    big_endian: bool,
+    storage: Storage,
+}
+
+thread_local! {
+    /// A decoder, and buffers for a chunk as stored, as shuffled and as decoded.
+    static SCRATCH: RefCell<(Decoder, [Vec<u8>; 3])> = RefCell::default();
+}
+
+impl Hdf5Dataset {
+    fn read_at(&self, out: &mut [u8], offset: u64) -> Result<()> {
+        self.file.read_exact_at(out, offset).map_err(|error| Error::io("read", &self.place, error))
+    }
+
+    fn read_by_library(&self, region: &[Range<usize>]) -> Result<Vec<u8>> {
+        let (start, count): (Vec<_>, Vec<_>) =
+            region.iter().map(|range| (range.start as u64, range.len() as u64)).unzip();
+        let bytes = self.dataset.read_raw_region(&start, &count).map_err(|error| unreadable(&self.place, error))?;
+        let expected = region.iter().map(Range::len).product::<usize>() * self.spec.element.size();
+        if bytes.len() == expected { Ok(bytes) } else { Err(unreadable(&self.place, "it has too few elements")) }
+    }
+
+    fn read_chunk(
+        &self,
+        at: &[usize],
+        stored: Option<&(Range<u64>, Filters)>,
+        region: &[Range<usize>],
+        out: &mut [u8],
+    ) -> Result<()> {
+        let (size, chunk) = (self.spec.element.size(), chunk_box(at, &self.spec.chunks));
+        let copy = |bytes: &[u8], from: &[Range<usize>], out: &mut [u8]| {
+            for_each_shared_run(from, region, |run, to| {
+                out[to * size..][..run.len() * size].copy_from_slice(&bytes[run.start * size..run.end * size])
+            });
+        };
+        let Some((bytes, filters)) = stored else {
+            let shared: Vec<_> =
+                chunk.iter().zip(region).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect();
+            return self.read_by_library(&shared).map(|bytes| copy(&bytes, &shared, out));
+        };
+        SCRATCH.with_borrow_mut(|(decoder, [encoded, spare, decoded])| {
+            encoded.resize((bytes.end - bytes.start) as usize, 0);
+            self.read_at(encoded, bytes.start)?;
+            let mut decode = |out: &mut [u8]| {
+                let failed = |problem| unreadable(&self.place, format!("in the chunk at {:?}, {problem}", chunk[0]));
+                filters.decode(decoder, encoded, size, spare, out).map_err(failed)
+            };
+            if let ([chunk], [region]) = (&chunk[..], region)
+                && region.start <= chunk.start
+                && chunk.end <= region.end
+            {
+                return decode(&mut out[(chunk.start - region.start) * size..][..chunk.len() * size]);
+            }
+            decoded.resize(self.spec.chunk_len() * size, 0);
+            decode(decoded).map(|()| copy(decoded, &chunk, out))
+        })
+    }
+}
+
+impl Dataset for Hdf5Dataset {
+    fn place(&self) -> &str {
+        &self.place
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.spec.shape
+    }
+
+    fn chunks(&self) -> &[usize] {
+        &self.spec.chunks
+    }
+
+    fn holds(&self) -> Holds {
+        self.holds
+    }
+
+    fn read_numbers(&self, region: &[Range<usize>], out: &mut [u8]) -> Result<()> {
+        let size = self.data_type()?.size();
+        if region.len() != self.shape().len() || region.iter().zip(self.shape()).any(|(range, &len)| range.end > len) {
+            return Err(unreadable(&self.place, format!("its shape is {:?}, and {region:?} is needed", self.shape())));
+        }
+        match &self.storage {
+            _ if out.is_empty() => {}
+            Storage::Run(start) => {
+                let mut runs = Vec::new();
+                for_each_shared_run(&self.spec.all(), region, |run, to| runs.push((run, to)));
+                for (run, to) in runs {
+                    self.read_at(&mut out[to * size..][..run.len() * size], start + (run.start * size) as u64)?;
+                }
+            }
+            Storage::Chunks(chunks) => {
+                grid_points(self.spec.chunks_in(region))
+                    .try_for_each(|at| self.read_chunk(&at, chunks.get(&at), region, out))?;
+            }
+            Storage::Other => out.copy_from_slice(&self.read_by_library(region)?),
+        }
+        if self.big_endian {
+            out.chunks_exact_mut(size).for_each(<[u8]>::reverse);
+        }
+        Ok(())
+    }
+
+    fn read_text(&self, rows: Range<usize>) -> Result<Vec<String>> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let text = self
+            .dataset
+            .read_string_rows(rows.start as u64, rows.len() as u64)
+            .map_err(|error| unreadable(&self.place, error))?;
+        if text.len() == rows.len() { Ok(text) } else { Err(unreadable(&self.place, "it is not one column of text")) }
+    }
+}
