@@ -2,24 +2,32 @@ use std::io::Read;
 use std::ops::Range;
 
 use ::zstd::zstd_safe::{DCtx, ResetDirective};
+use fearless_simd::{Simd, dispatch};
 
 use crate::blosc::{Block, EncodedStream, Frame, reference};
+use crate::canvas::Canvas;
 use crate::error::expect_size;
 use crate::simd::{Level, all_zero, chosen};
-use crate::transpose::{elements_to_lane, lane_to_planes};
+use crate::transpose::{elements_to_lane, lane_to_planes, unshuffle_bytes};
 use crate::{AlignedBuffer, BLOCK_LEN, CodecError, Compressor, Encoding, Planes, Result, SLACK, Shuffle, Stream};
 use crate::{lz4, zstd};
+
+/// A block that was compressed to less than its size over this is painted on the canvas.
+const SPARSE_RATIO: usize = 150;
 
 /// Decodes chunks, reusing its contexts and buffers. Keep one per thread.
 pub struct Decoder {
     streams: StreamDecoder,
     builder: PlaneBuilder,
     decoded: AlignedBuffer,
+    canvas: Canvas,
+    sparse_zstd: Box<zstd::SparseDecoder>,
 }
 
 struct StreamDecoder {
     zstd: DCtx<'static>,
     deflate: libdeflater::Decompressor,
+    spare: Vec<u8>,
 }
 
 /// Makes planes of elements that were not stored as planes.
@@ -39,15 +47,38 @@ impl Decoder {
     /// A decoder that uses the given SIMD level.
     pub fn new(level: Level) -> Self {
         Self {
-            streams: StreamDecoder { zstd: DCtx::create(), deflate: libdeflater::Decompressor::new() },
+            streams: StreamDecoder {
+                zstd: DCtx::create(),
+                deflate: libdeflater::Decompressor::new(),
+                spare: Vec::new(),
+            },
             builder: PlaneBuilder { level, lane: AlignedBuffer::default(), planes: AlignedBuffer::default() },
             decoded: AlignedBuffer::default(),
+            canvas: Canvas::default(),
+            sparse_zstd: Box::default(),
         }
     }
 
     /// Decodes a whole chunk, which must fill `out` exactly.
     pub fn decode(&mut self, encoding: &Encoding, chunk: &[u8], out: &mut [u8]) -> Result<()> {
-        self.streams.decode_whole(encoding.compressor, encoding.payload(chunk)?, out)
+        let (payload, item_size) = (encoding.payload(chunk)?, encoding.item_size);
+        let frame = matches!(encoding.compressor, Compressor::Blosc { .. })
+            .then(|| Frame::parse(payload, out.len()))
+            .transpose()?;
+        // C-Blosc makes a Zstandard context for each stream, which costs more than decoding a small one.
+        let Some(frame) = frame.filter(|frame| item_size <= 8 && frame.has_plane_blocks(item_size)) else {
+            return self.streams.decode_whole(encoding.compressor, payload, out);
+        };
+        let (level, mut lane, mut lanes) = (self.builder.level, AlignedBuffer::default(), Vec::new());
+        for block in frame.blocks(|_| true) {
+            let block = block?;
+            let (planes, out) = (self.blosc_block(frame.header.stream, &block, item_size)?, &mut out[block.span]);
+            lanes.clear();
+            (0..item_size)
+                .for_each(|number| lanes.extend_from_slice(&planes.lane(level, number, &mut lane)[..planes.len]));
+            unshuffle_bytes(&lanes, item_size, out);
+        }
+        Ok(())
     }
 
     /// Checks a chunk of `len` elements, then calls `visit` with its blocks in order.
@@ -118,6 +149,21 @@ impl Decoder {
         let size = block.span.len();
         let (start, len) = (block.span.start / item_size, size / item_size);
         let stride = len.div_ceil(8);
+        let encoded = block.streams().map(|stream| stream.map(|stream| stream.bytes.len())).sum::<Result<usize>>()?;
+        if block.shuffle == Shuffle::Bits
+            && encoded * SPARSE_RATIO < size
+            && dispatch!(self.builder.level, simd => self.paint(simd, codec, block)).is_some()
+        {
+            let present = self.canvas.planes_present(stride, 8 * item_size);
+            return Ok(Planes {
+                bytes: self.canvas.bytes(),
+                start,
+                len,
+                item_size,
+                present,
+                marks: Some(self.canvas.marks()),
+            });
+        }
         let bytes = self.decoded.scratch(size + SLACK);
         let (mut at, mut present) = (0, 0);
         for stream in block.streams() {
@@ -133,9 +179,25 @@ impl Decoder {
             at += stream.size;
         }
         Ok(match block.shuffle {
-            Shuffle::Bits => Planes { bytes, start, len, item_size, present },
+            Shuffle::Bits => Planes { bytes, start, len, item_size, present, marks: None },
             shuffle => self.builder.build(&bytes[..size], shuffle, start, item_size),
         })
+    }
+
+    /// Paints a block on the canvas, or returns `None` and leaves it to the ordinary decoders.
+    #[inline(always)]
+    fn paint<S: Simd>(&mut self, simd: S, codec: Stream, block: &Block) -> Option<()> {
+        self.canvas.reset(block.span.len());
+        for (number, stream) in block.streams().enumerate() {
+            let EncodedStream { bytes, size } = stream.ok().filter(|stream| !stream.is_raw())?;
+            let brush = &mut self.canvas.brush(simd, number * size..(number + 1) * size);
+            match codec {
+                Stream::Lz4 => lz4::paint(bytes, &mut self.streams.spare, brush)?,
+                Stream::Zstd => self.sparse_zstd.paint(bytes, size, brush)?,
+                Stream::Zlib | Stream::Other => return None,
+            }
+        }
+        Some(())
     }
 
     fn stream_blocks(
@@ -204,7 +266,7 @@ impl StreamDecoder {
         let compressor = match codec {
             _ if stream.is_raw() => Compressor::None,
             Stream::Lz4 => return lz4::decode(stream.bytes, out, stream.size),
-            Stream::Zstd => return zstd::decode(&mut self.zstd, stream.bytes, &mut out[..stream.size]),
+            Stream::Zstd => return zstd::decode(&mut self.zstd, stream.bytes, out, stream.size, &mut self.spare),
             Stream::Zlib | Stream::Other => Compressor::Zlib,
         };
         self.decode_whole(compressor, stream.bytes, &mut out[..stream.size]).map(|()| stream.size)
@@ -243,6 +305,6 @@ impl PlaneBuilder {
                     u64::from(lane_to_planes(self.level, lane, &mut planes[number * lane_planes..])) << (8 * number);
             }
         }
-        Planes { bytes: planes, start, len, item_size, present }
+        Planes { bytes: planes, start, len, item_size, present, marks: None }
     }
 }

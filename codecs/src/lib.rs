@@ -23,6 +23,7 @@ compile_error!("chunks are read in place as little-endian words");
 
 pub mod blosc;
 mod buffer;
+mod canvas;
 mod decoder;
 mod encoder;
 mod encoding;

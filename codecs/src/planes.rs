@@ -1,8 +1,8 @@
 use std::ops::Range;
 
-use fearless_simd::{dispatch, prelude::*};
+use fearless_simd::{dispatch, prelude::*, u8x64};
 
-use crate::simd::{Level, chosen, push_set_bits};
+use crate::simd::{Level, chosen, marked_lines, nonzero_bytes, push_set_bits, set_bits};
 use crate::{AlignedBuffer, transpose};
 
 /// Readable bytes after each padded plane, so that a kernel's last vector load needs no special case.
@@ -18,6 +18,7 @@ pub struct Planes<'a> {
     pub(crate) len: usize,
     pub(crate) item_size: usize,
     pub(crate) present: u64,
+    pub(crate) marks: Option<&'a [u64]>,
 }
 
 impl<'a> Planes<'a> {
@@ -58,16 +59,19 @@ impl<'a> Planes<'a> {
         (self.present >> bit & 1 == 1).then(|| &self.bytes[bit * stride..][..stride + SLACK])
     }
 
+    /// If the block is sparse, one bit for each 64-byte line of plane 0 that may not be zero, for
+    /// [`marked_lines`](crate::simd::marked_lines). The last line may hold the start of plane 1.
+    #[inline]
+    pub fn marks(&self) -> Option<&'a [u64]> {
+        self.marks
+    }
+
     /// The bit pattern of the element `at` places into this block.
     #[inline]
     pub fn value(&self, at: usize) -> u64 {
-        let (mut planes, mut value) = (self.present, 0);
-        while planes != 0 {
-            let bit = planes.trailing_zeros() as usize;
-            value |= u64::from(self.bytes[bit * self.plane_bytes() + at / 8] >> (at % 8) & 1) << bit;
-            planes &= planes - 1;
-        }
-        value
+        set_bits(self.present)
+            .map(|bit| u64::from(self.bytes[bit * self.plane_bytes() + at / 8] >> (at % 8) & 1) << bit)
+            .sum()
     }
 
     /// Byte number `lane` of each element, built in `buffer` and followed by [`SLACK`] bytes of junk.
@@ -77,12 +81,35 @@ impl<'a> Planes<'a> {
         out
     }
 
+    /// Sets in `out` one bit for each 64-byte line at which any of `planes` may not be zero,
+    /// for [`marked_lines`](crate::simd::marked_lines).
+    #[inline(always)]
+    pub fn mark_lines<S: Simd>(&self, simd: S, planes: u64, out: &mut Vec<u64>) {
+        let stride = self.plane_bytes();
+        out.clear();
+        out.resize(stride.div_ceil(64 * 64) + 1, 0);
+        for bit in set_bits(planes & self.present) {
+            let start = bit * stride;
+            let Some(marks) = self.marks else {
+                for (line, bytes) in self.bytes[start..].as_chunks().0[..stride.div_ceil(64)].iter().enumerate() {
+                    out[line / 64] |= u64::from(nonzero_bytes(u8x64::load_array_ref(simd, bytes)) != 0) << (line % 64);
+                }
+                continue;
+            };
+            marked_lines(marks, start / 64..(start + stride).div_ceil(64), |line| {
+                for byte in [(64 * line).max(start), (64 * line + 63).min(start + stride - 1)] {
+                    out[(byte - start) / 64 / 64] |= 1 << ((byte - start) / 64 % 64);
+                }
+            });
+        }
+    }
+
     /// Sets `out` to the OR of the planes in `planes`, followed by [`SLACK`] zero bytes.
     #[inline(always)]
-    pub fn union<'b>(&self, planes: u64, out: &'b mut AlignedBuffer) -> &'b mut [u8] {
+    fn union<'b>(&self, planes: u64, out: &'b mut AlignedBuffer) -> &'b mut [u8] {
         let out = out.scratch(self.plane_bytes() + SLACK);
         out.fill(0);
-        for bit in (0..self.depth()).filter(|bit| planes >> bit & 1 == 1) {
+        for bit in set_bits(planes & self.present) {
             for (any, byte) in out.iter_mut().zip(self.plane(bit).unwrap_or_default()) {
                 *any |= byte;
             }

@@ -103,3 +103,43 @@ pub(crate) fn trim_zeros(mut bytes: &[u8]) -> &[u8] {
     }
     &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
+
+/// A line whose first `len` bytes are all ones, and whose others are zero.
+#[inline(always)]
+pub fn first_bytes<S: Simd>(simd: S, len: usize) -> u8x64<S> {
+    const EDGE: [[u8; 64]; 2] = [[0xFF; 64], [0; 64]];
+    u8x64::from_slice(simd, &EDGE.as_flattened()[64 - len.min(64)..][..64])
+}
+
+/// The first set bit of `marks` from `line` on. It is at or past `end` if there is none before that.
+#[inline(always)]
+pub(crate) fn next_marked(marks: &[u64], mut line: usize, end: usize) -> usize {
+    loop {
+        let ahead = (u128::from(marks[line / 64]) | u128::from(marks[line / 64 + 1]) << 64) >> (line % 64);
+        line += (ahead as u64).trailing_zeros() as usize;
+        if ahead as u64 != 0 || line >= end {
+            return line;
+        }
+    }
+}
+
+/// Calls `visit` with each of `lines` whose bit is set in `marks`, which has a word to spare.
+#[inline(always)]
+pub fn marked_lines(marks: &[u64], lines: std::ops::Range<usize>, mut visit: impl FnMut(usize)) {
+    for first in lines.clone().step_by(64) {
+        let ahead = (u128::from(marks[first / 64]) | u128::from(marks[first / 64 + 1]) << 64) >> (first % 64);
+        for line in set_bits(ahead as u64 & u64::MAX >> (64 - (lines.end - first).min(64))) {
+            visit(first + line);
+        }
+    }
+}
+
+/// The positions of the set bits of `word`, ascending.
+#[inline(always)]
+pub fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (word != 0).then(|| word.trailing_zeros() as usize);
+        word &= word.wrapping_sub(1);
+        bit
+    })
+}

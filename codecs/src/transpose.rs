@@ -98,6 +98,7 @@ pub fn unshuffle_bytes(shuffled: &[u8], item_size: usize, out: &mut [u8]) {
     }
     let len = out.len() / item_size;
     match item_size {
+        1 => out.copy_from_slice(shuffled),
         2 => weave::<2>(shuffled, out),
         4 => weave::<4>(shuffled, out),
         8 => weave::<8>(shuffled, out),

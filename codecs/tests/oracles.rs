@@ -152,6 +152,9 @@ proptest! {
         let type_size = other_type_size.unwrap_or(case.item_size);
         let chunk = reference::compress(&case.raw(), stream, shuffle, level, type_size, block_size).unwrap();
         let (encoding, values) = (case.encoding(Compressor::BLOSC_LZ4, false), case.values());
+        let mut whole = vec![0xAA; case.len * case.item_size];
+        Decoder::default().decode(&encoding, &chunk, &mut whole).unwrap();
+        prop_assert!(whole == case.raw());
         for (name, level) in levels() {
             prop_assert!(through_planes(level, &encoding, &chunk, case.len).unwrap() == values, "{name}");
         }

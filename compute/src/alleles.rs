@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use cytearc_codecs::simd::{Level, all_zero};
-use cytearc_codecs::{AlignedBuffer, Planes};
+use cytearc_codecs::Planes;
+use cytearc_codecs::simd::{Level, nonzero_bytes, set_bits};
 use cytearc_storage::DataType;
 use cytearc_storage::zarr::ArraySpec;
-use fearless_simd::{dispatch, prelude::*};
+use fearless_simd::{dispatch, prelude::*, u8x64, u64x8};
 
 use crate::Kernel;
-use crate::bits::RowMask;
+use crate::bits::{Overlay, RowMask, count_ones, load};
 use crate::kernel::rows_in;
 
 /// The kernel that counts alleles in an array of variants by samples by ploidy.
@@ -79,56 +79,78 @@ impl AlleleCounter {
     fn count<S: Simd>(
         &self,
         simd: S,
-        scratch: &mut [AlignedBuffer; 2],
+        high_lines: &mut Vec<u64>,
         chunk: &[usize],
         block: &Planes,
         counts: &mut AlleleCounts,
     ) {
         let Ok(column) = self.columns.binary_search_by(|column| column[..].cmp(&chunk[1..])) else { return };
-        let missing = block.present() & self.sign != 0;
-        let missing = missing.then(|| block.padded_plane(block.depth() - 1)).flatten();
-        let (mut ones, mut others) = (block.padded_plane(0), None);
-        // Nearly every block has only plane 0. Elsewhere it is cleared of what the higher planes mark.
-        if block.present() > 1 {
-            let [cleared, high] = scratch;
-            let high = block.union(!1, high);
-            if let Some(low) = ones {
-                let cleared = cleared.scratch(low.len());
-                cleared.iter_mut().zip(low).zip(&*high).for_each(|((one, low), high)| *one = low & !high);
-                ones = Some(cleared);
-            }
-            high.iter_mut().zip(missing.unwrap_or_default()).for_each(|(high, missing)| *high &= !missing);
-            others = (!all_zero(simd.level(), high)).then_some(&*high);
+        let has_high = block.present() > 1;
+        if has_high {
+            block.mark_lines(simd, !1, high_lines);
         }
         for (row, start) in rows_in(block, chunk[0] * self.chunk_rows, self.row_len, &counts.rows) {
             for (set, mask) in &self.masks[column] {
                 let Some(mask) = mask.at(start, block.plane_bytes()) else { continue };
-                if let Some(plane) = ones {
-                    counts.ones[row * self.sets + set] += mask.count(simd, plane);
+                if let Some(plane) = block.padded_plane(0) {
+                    counts.ones[row * self.sets + set] += mask.count(simd, plane, block.marks());
                 }
-                if let Some(plane) = missing {
-                    counts.missing[row * self.sets + set] += mask.count(simd, plane);
-                }
-                if let Some(plane) = others {
-                    let earlier = counts.others.len();
-                    mask.for_each_set(plane, |place| {
-                        let allele = block.value(place);
-                        match counts.others[earlier..].iter_mut().find(|other| other.allele == allele) {
-                            Some(other) => other.count += 1,
-                            None => {
-                                counts.others.push(OtherAllele { row: row as u32, set: *set as u32, allele, count: 1 })
-                            }
-                        }
-                    });
+                if has_high {
+                    self.correct(simd, block, &mask, high_lines, [row, *set], counts);
                 }
             }
         }
+    }
+
+    /// Plane 0 was counted as allele 1. This takes back the elements that have higher bits, and counts them properly.
+    #[inline(always)]
+    fn correct<S: Simd>(
+        &self,
+        simd: S,
+        block: &Planes,
+        mask: &Overlay,
+        high_lines: &[u64],
+        [row, set]: [usize; 2],
+        counts: &mut AlleleCounts,
+    ) {
+        let (earlier, others) = (counts.others.len(), &mut counts.others);
+        let (mut odd, mut missing) = (u64x8::splat(simd, 0), u64x8::splat(simd, 0));
+        mask.for_each_marked(
+            simd,
+            high_lines,
+            #[inline(always)]
+            |line, mask| {
+                let union = |planes: u64| {
+                    let mut any = u8x64::splat(simd, 0);
+                    for plane in set_bits(block.present() & planes).filter_map(|bit| block.padded_plane(bit)) {
+                        any |= load(simd, plane, line);
+                    }
+                    any & mask
+                };
+                let (negative, high) = (union(self.sign), union(!1));
+                odd += count_ones(union(1) & high);
+                missing += count_ones(negative);
+                let larger = high ^ negative;
+                for byte in set_bits(nonzero_bytes(larger)) {
+                    for bit in set_bits(larger.as_array()[byte].into()) {
+                        let allele = block.value(8 * (64 * line + byte) + bit);
+                        match others[earlier..].iter_mut().find(|other| other.allele == allele) {
+                            Some(other) => other.count += 1,
+                            None => others.push(OtherAllele { row: row as u32, set: set as u32, allele, count: 1 }),
+                        }
+                    }
+                }
+            },
+        );
+        counts.ones[row * self.sets + set] -= odd.reduce_sum() as u32;
+        counts.missing[row * self.sets + set] += missing.reduce_sum() as u32;
     }
 }
 
 impl Kernel for AlleleCounter {
     type Partial = AlleleCounts;
-    type Scratch = [AlignedBuffer; 2];
+    /// The lines of a block at which a plane above the first has bits.
+    type Scratch = Vec<u64>;
 
     fn columns(&self) -> &[Vec<usize>] {
         &self.columns

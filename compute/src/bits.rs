@@ -3,18 +3,8 @@
 use std::ops::Range;
 
 use bitvec::prelude::*;
+use cytearc_codecs::simd::{first_bytes, marked_lines};
 use fearless_simd::{prelude::*, u8x64, u64x8};
-
-/// 64 set bytes, then 64 clear ones: any window of it keeps the start of a line.
-const KEEP: [u8; 128] = {
-    let mut bytes = [0; 128];
-    let mut at = 0;
-    while at < 64 {
-        bytes[at] = 0xFF;
-        at += 1;
-    }
-    bytes
-};
 
 /// Some elements of a row, at each offset into a byte at which a row can start.
 pub(crate) struct RowMask {
@@ -26,7 +16,7 @@ struct Shifted {
     /// The first byte with a set bit, counted from the one in which the row starts.
     first: usize,
     len: usize,
-    /// The bytes from `first` on, then a line of zeros.
+    /// The bytes from `first` on, between two lines of zeros.
     bytes: Vec<u8>,
 }
 
@@ -39,8 +29,8 @@ impl RowMask {
                 return Shifted::default();
             }
             let (first, len) = ((low + shift) / 8, (high + shift) / 8 + 1 - (low + shift) / 8);
-            let mut bytes = vec![0u8; len + 64];
-            let bits = bytes.view_bits_mut::<Lsb0>();
+            let mut bytes = vec![0u8; len + 128];
+            let bits = bytes[64..].view_bits_mut::<Lsb0>();
             elements.iter().for_each(|at| bits.set(at + shift - 8 * first, true));
             Shifted { first, len, bytes }
         });
@@ -53,9 +43,11 @@ impl RowMask {
         let mask = &self.shifted[start.rem_euclid(8) as usize];
         let first = start.div_euclid(8) + mask.first as isize;
         let bytes = first.max(0)..(first + mask.len as isize).min(plane_bytes as isize);
+        // Starting on a cache line of the plane halves its loads.
+        let line = bytes.start & !63;
         (!bytes.is_empty()).then(|| Overlay {
-            mask: &mask.bytes[(bytes.start - first) as usize..],
-            bytes: bytes.start as usize..bytes.end as usize,
+            mask: &mask.bytes[(64 + line - first) as usize..],
+            bytes: line as usize..bytes.end as usize,
         })
     }
 }
@@ -67,34 +59,52 @@ pub(crate) struct Overlay<'a> {
 }
 
 impl Overlay<'_> {
-    /// The set bits of a padded plane under the mask.
+    /// The set bits of a padded plane under the mask. `marks` may say which of its lines have any.
     #[inline(always)]
-    pub fn count<S: Simd>(&self, simd: S, plane: &[u8]) -> u32 {
-        let (whole, rest) = (self.bytes.len() / 64, self.bytes.len() % 64);
-        let plane = &plane[self.bytes.start..].as_chunks().0[..=whole];
-        let mask = &self.mask.as_chunks().0[..=whole];
-        let keep = u8x64::from_slice(simd, &KEEP[64 - rest..][..64]);
-        let last = u8x64::load_array_ref(simd, &plane[whole]) & u8x64::load_array_ref(simd, &mask[whole]) & keep;
-        let mut counts = last.bitcast::<u64x8<S>>().count_ones();
-        for (line, mask) in plane[..whole].iter().zip(mask) {
-            counts += (u8x64::load_array_ref(simd, line) & u8x64::load_array_ref(simd, mask))
-                .bitcast::<u64x8<S>>()
-                .count_ones();
+    pub fn count<S: Simd>(&self, simd: S, plane: &[u8], marks: Option<&[u64]>) -> u32 {
+        let (first, last) = (self.bytes.start / 64, (self.bytes.len() - 1) / 64);
+        let (plane, mask) = (&plane.as_chunks().0[first..=first + last], &self.mask.as_chunks().0[..=last]);
+        let under = |line: usize| u8x64::load_array_ref(simd, &plane[line]) & u8x64::load_array_ref(simd, &mask[line]);
+        let mut counts = count_ones(under(last) & first_bytes(simd, self.bytes.len() - 64 * last));
+        match marks {
+            Some(marks) => marked_lines(
+                marks,
+                first..first + last,
+                #[inline(always)]
+                |line| counts += count_ones(under(line - first)),
+            ),
+            None => {
+                for line in 0..last {
+                    counts += count_ones(under(line));
+                }
+            }
         }
         counts.reduce_sum() as u32
     }
 
-    /// Calls `visit` with the place of each set bit of a padded plane under the mask.
+    /// Calls `visit` with the number and the mask of each line under it that `marks` has.
     #[inline(always)]
-    pub fn for_each_set(&self, plane: &[u8], mut visit: impl FnMut(usize)) {
-        let words = plane[self.bytes.start..].as_chunks().0.iter().zip(self.mask.as_chunks().0);
-        for (byte, (word, mask)) in self.bytes.clone().step_by(8).zip(words) {
-            let inside = u64::MAX >> (64 - 8 * (self.bytes.end - byte).min(8));
-            let mut bits = u64::from_le_bytes(*word) & u64::from_le_bytes(*mask) & inside;
-            while bits != 0 {
-                visit(8 * byte + bits.trailing_zeros() as usize);
-                bits &= bits - 1;
-            }
-        }
+    pub fn for_each_marked<S: Simd>(&self, simd: S, marks: &[u64], mut visit: impl FnMut(usize, u8x64<S>)) {
+        let first = self.bytes.start / 64;
+        marked_lines(
+            marks,
+            first..self.bytes.end.div_ceil(64),
+            #[inline(always)]
+            |line| {
+                visit(line, load(simd, self.mask, line - first) & first_bytes(simd, self.bytes.end - 64 * line));
+            },
+        );
     }
+}
+
+/// Line number `line` of a padded plane.
+#[inline(always)]
+pub(crate) fn load<S: Simd>(simd: S, plane: &[u8], line: usize) -> u8x64<S> {
+    u8x64::load_array_ref(simd, &plane.as_chunks().0[line])
+}
+
+/// The set bits in each word of a line.
+#[inline(always)]
+pub(crate) fn count_ones<S: Simd>(line: u8x64<S>) -> u64x8<S> {
+    line.bitcast::<u64x8<S>>().count_ones()
 }

@@ -72,7 +72,7 @@ fn short_sequences(block: &[u8], mut read: usize, out: &mut [u8], mut written: u
 }
 
 #[inline(always)]
-fn length(nibble: usize, block: &[u8], read: &mut usize) -> Result<usize> {
+pub(super) fn length(nibble: usize, block: &[u8], read: &mut usize) -> Result<usize> {
     if nibble < MORE {
         return Ok(nibble);
     }

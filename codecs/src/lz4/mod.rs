@@ -5,9 +5,11 @@
 
 mod decode;
 mod encode;
+mod sparse;
 
 pub use decode::decode;
 pub use encode::{ZeroRunEncoder, encode_any};
+pub(crate) use sparse::paint;
 
 /// The shortest match.
 const MIN_MATCH: usize = 4;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use cytearc_codecs::simd::set_bits;
 use cytearc_storage::counts::RowSource;
 use cytearc_storage::io::join;
 use cytearc_storage::table::bands;
@@ -210,11 +211,7 @@ fn push_nonzero<T: Element>(values: &[T], mut push: impl FnMut(usize, T)) {
         let mut flags = [0u8; 64];
         flags.iter_mut().zip(group).for_each(|(flag, value)| *flag = u8::from(*value != T::default()));
         let gather = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-        let mut bits = flags.as_chunks().0.iter().rev().fold(0, |bits, bytes| bits << 8 | gather(bytes));
-        while bits != 0 {
-            let at = bits.trailing_zeros() as usize;
-            push(start + at, group[at]);
-            bits &= bits - 1;
-        }
+        let bits = flags.as_chunks().0.iter().rev().fold(0, |bits, bytes| bits << 8 | gather(bytes));
+        set_bits(bits).for_each(|at| push(start + at, group[at]));
     }
 }

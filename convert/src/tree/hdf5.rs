@@ -7,12 +7,12 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cytearc_codecs::Decoder;
 use cytearc_storage::zarr::{ArraySpec, Attributes, ElementType, chunk_box, for_each_shared_run, grid_points};
 use cytearc_storage::{DataType, Error, Result};
-use hdf5_pure::{AttrValue, Datatype, DatatypeByteOrder, FilterDisposition, Layout};
+use hdf5_pure::{AttrValue, Datatype, DatatypeByteOrder, FilterDisposition, FormatError, Layout};
 use serde_json::{Value, json};
 
 use super::chunks::Filters;
@@ -26,6 +26,37 @@ pub struct Hdf5 {
     tree: hdf5_pure::File,
     file: Arc<File>,
     len: u64,
+}
+
+/// The file as the library reads it. It asks for each string by itself, so small reads share a window.
+struct Windowed {
+    file: Arc<File>,
+    len: u64,
+    window: Mutex<(u64, Vec<u8>)>,
+}
+
+impl hdf5_pure::Source for Windowed {
+    fn len(&self) -> u64 {
+        self.len
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> std::result::Result<(), FormatError> {
+        const WINDOW: u64 = 16 << 10;
+        let read = |out: &mut [u8]| {
+            self.file.read_exact_at(out, offset).map_err(|error| FormatError::Source(error.to_string()))
+        };
+        if out.len() > 1024 || offset.saturating_add(WINDOW) > self.len {
+            return read(out);
+        }
+        let (start, bytes) = &mut *self.window.lock().unwrap_or_else(PoisonError::into_inner);
+        if offset < *start || (offset - *start) as usize + out.len() > bytes.len() {
+            *start = offset;
+            bytes.resize(WINDOW as usize, 0);
+            read(bytes).inspect_err(|_| bytes.clear())?;
+        }
+        out.copy_from_slice(&bytes[(offset - *start) as usize..][..out.len()]);
+        Ok(())
+    }
 }
 
 fn unreadable(place: impl Display, error: impl Display) -> Error {
@@ -42,8 +73,10 @@ impl Hdf5 {
         if !metadata.is_file() || !hdf5_pure::is_hdf5(path).map_err(failed)? {
             return Ok(None);
         }
-        let tree = hdf5_pure::File::open_streaming(path).map_err(|error| unreadable(&name, error))?;
-        Ok(Some(Self { name, tree, file: Arc::new(file), len: metadata.len() }))
+        let (file, len) = (Arc::new(file), metadata.len());
+        let source = Windowed { file: file.clone(), len, window: Mutex::default() };
+        let tree = hdf5_pure::File::from_source(source).map_err(|error| unreadable(&name, error))?;
+        Ok(Some(Self { name, tree, file, len }))
     }
 
     fn group(&self, path: &str) -> Option<hdf5_pure::Group> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cytearc_codecs::{Decoder, EntryReader};
+use cytearc_codecs::{Compressor, Decoder, EntryReader};
 use cytearc_layout::DataType;
 
 use super::{Assay, RowSource};
@@ -250,7 +250,13 @@ impl RowSource for StoredRows<'_> {
     }
 
     fn next_boundary(&self, row: usize) -> usize {
-        (row + 1).next_multiple_of(self.assay.counts.spec().chunks[0])
+        // Blosc's blocks decode apart, so reading a tall chunk in parts repeats only its checksum.
+        const PART_ROWS: usize = 2048;
+        let counts = &self.assay.counts;
+        let (band, encoding) = (counts.spec().chunks[0], counts.encoding());
+        let in_blocks = encoding.is_some_and(|encoding| matches!(encoding.compressor, Compressor::Blosc { .. }));
+        let (start, part) = (row - row % band, if in_blocks { PART_ROWS } else { band });
+        start + (row + 1 - start).next_multiple_of(part).min(band)
     }
 
     fn reader_bytes(&self) -> u64 {

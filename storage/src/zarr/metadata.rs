@@ -56,8 +56,16 @@ impl Metadata {
     pub fn from_v2(mut fields: Value, dimension_names: Option<Value>) -> Parsed<Self> {
         // Python writes "no fill value" in several ways, and reads each as zero or an empty string.
         let fill = fields["fill_value"].take();
+        // zarrs's conversion drops the compressor after this filter, so the filter is put back afterwards.
+        let is_utf8 = fields["filters"] == json!([{"id": "vlen-utf8"}]);
+        if is_utf8 {
+            fields["filters"].take();
+        }
         let v2: ArrayMetadataV2 = serde_json::from_value(fields).map_err(text)?;
-        let v3 = zarrs::convert::array_metadata_v2_to_v3(&v2).map_err(text)?;
+        let mut v3 = zarrs::convert::array_metadata_v2_to_v3(&v2).map_err(text)?;
+        for codec in v3.codecs.iter_mut().filter(|codec| is_utf8 && codec.name() == "bytes") {
+            *codec = MetadataV3::new_with_configuration("vlen-utf8", serde_json::Map::new());
+        }
         Self::new(&v3, &fill, dimension_names.unwrap_or_default())
     }
 

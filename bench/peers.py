@@ -1,0 +1,66 @@
+"""The peers' side of each race. Each job prints the seconds that it took, without its imports."""
+
+import sys
+import time
+from collections.abc import Callable
+
+Job = Callable[[], object]
+
+
+def cytearc_import(source: str, store: str) -> Job:
+    import cytearc
+
+    def job() -> None:
+        if source.endswith(".h5ad"):
+            cytearc.H5adToZarr(cytearc.H5adReader(source, feature_name_key="_index"), store, assay_name="RNA").dump()
+        else:
+            cytearc.CrToZarr(cytearc.CrH5Reader(source), store).dump()
+        # The first writable open is what prepares a store.
+        cytearc.DataStore(store, default_assay="RNA")
+
+    return job
+
+
+def cytearc_pipeline(store: str) -> Job:
+    import cytearc
+
+    # Simulated genes have no cell-cycle names.
+    return lambda: cytearc.DataStore(store).pipeline.run(label="race", cell_cycle=False)
+
+
+def allel_windows(vcz: str, pops: str, size: str, table: str) -> Job:
+    import allel
+    import numpy as np
+    import pandas as pd
+    import zarr
+
+    def job() -> None:
+        group = zarr.open_group(vcz, mode="r")
+        genotypes, positions = group["call_genotype"], group["variant_position"][:]
+        labels = pd.read_table(pops, index_col=0).squeeze("columns").reindex(group["sample_id"][:].tolist())
+        sets = {name: np.flatnonzero(labels == name) for name in labels.unique()}
+        parts = [
+            allel.GenotypeArray(genotypes.blocks[row]).count_alleles_subpops(sets, max_allele=3)
+            for row in range(genotypes.cdata_shape[0])
+        ]
+        counts = {name: np.vstack([part[name] for part in parts]) for name in sets}
+        step = int(size)
+        starts = np.arange((positions[0] - 1) // step * step, positions[-1], step)
+        windows = np.column_stack([starts + 1, starts + step])
+        columns = {}
+        for name, own in counts.items():
+            columns[f"pi_{name}"] = allel.windowed_diversity(positions, own, windows=windows)[0]
+            columns[f"theta_w_{name}"] = allel.windowed_watterson_theta(positions, own, windows=windows)[0]
+            columns[f"tajimas_d_{name}"] = allel.windowed_tajima_d(positions, own, windows=windows)[0]
+        columns["fst"] = allel.windowed_hudson_fst(positions, *counts.values(), windows=windows)[0]
+        columns["dxy"] = allel.windowed_divergence(positions, *counts.values(), windows=windows)[0]
+        pd.DataFrame(columns).to_csv(table, sep="\t", index=False)
+
+    return job
+
+
+if __name__ == "__main__":
+    job = globals()[sys.argv[1]](*sys.argv[2:])
+    start = time.perf_counter()
+    job()
+    print(time.perf_counter() - start)
