@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 import anndata
 import bio2zarr.tskit
@@ -64,8 +65,8 @@ def chromosome(folder: Path) -> Path:
         rows = calls.chunks[0]
         whole_chunks = calls.shape[0] // rows
         group = zarr.open_group(path, mode="w", zarr_format=2)
-        gaps = np.resize(np.diff(positions[: whole_chunks * rows], prepend=0), variants)
-        for name, values in [("variant_position", gaps.cumsum(dtype="i4")), ("variant_contig", np.zeros(variants, "i1"))]:
+        repeated: Any = np.resize(np.diff(positions[: whole_chunks * rows], prepend=0), variants).cumsum(dtype="i4")
+        for name, values in [("variant_position", repeated), ("variant_contig", repeated * 0)]:
             group.create_array(name, data=values, chunks=(rows,), compressors=positions.compressors)
         for name in ["sample_id", "contig_id"]:
             shutil.copytree(source / name, path / name)

@@ -34,21 +34,40 @@ def race_import(folder: Path, work: Path) -> None:
     for options in [["--mem-budget", "512M"], ["--mem-budget", "64M"], ["--mem-budget", "512M", "--profile", "cloud"]]:
         cost = import_counts(source, store, *options)
         assert fingerprint(store) == fingerprint(theirs)
-        rows.append([f"`{' '.join(options)}`", *cost.cells(), megabytes(store), f"**{baseline.seconds / cost.seconds:.1f}×**"])
+        rows.append(
+            [f"`{' '.join(options)}`", *cost.cells(), megabytes(store), f"**{baseline.seconds / cost.seconds:.1f}×**"]
+        )
     publish("import", ["Importer", "Time", "Peak memory", "On disk", "Speed"], rows)
 
     import_counts(source, store, repeats=1)
     jobs = {
-        "`cytearc qc`": ["cytearc", "qc", store, "-o", work / "cells.tsv", "--genes", work / "genes.tsv", "--overwrite"],
+        "`cytearc qc`": [
+            "cytearc",
+            "qc",
+            store,
+            "-o",
+            work / "cells.tsv",
+            "--genes",
+            work / "genes.tsv",
+            "--overwrite",
+        ],
         "`cytearc verify`": ["cytearc", "verify", store],
-        "`cytearc-convert repack` of CyteArc's store": ["cytearc-convert", "repack", theirs, work / "again", "--overwrite"],
+        "`cytearc-convert repack` of CyteArc's store": [
+            "cytearc-convert",
+            "repack",
+            theirs,
+            work / "again",
+            "--overwrite",
+        ],
     }
     rows = [[name, *ours(str(job[0]), *job[1:], "--mem-budget", "512M").cells()] for name, job in jobs.items()]
     publish("counts", ["Command", "Time", "Peak memory"], rows)
 
 
 def windows(vcz: Path, pops: Path, *options: object, repeats: int = 5) -> Cost:
-    return ours("cytearc", "windows", vcz, "--pops", pops, "--size", WINDOW, "--mem-budget", "256M", *options, repeats=repeats)
+    return ours(
+        "cytearc", "windows", vcz, "--pops", pops, "--size", WINDOW, "--mem-budget", "256M", *options, repeats=repeats
+    )
 
 
 def race_windows(folder: Path, work: Path) -> None:
@@ -67,7 +86,9 @@ def race_windows(folder: Path, work: Path) -> None:
         found = pd.read_table(io.StringIO(cost.output)).head(len(theirs))
         np.testing.assert_allclose(found[theirs.columns], theirs, rtol=1e-9)
         ratio = alleles / cost.seconds / rates[population_set]
-        rows.append([vcz.stem, "`cytearc windows`", *cost.cells(), f"{alleles / cost.seconds / 1e9:.0f}", f"**{ratio:.0f}×**"])
+        rows.append(
+            [vcz.stem, "`cytearc windows`", *cost.cells(), f"{alleles / cost.seconds / 1e9:.0f}", f"**{ratio:.0f}×**"]
+        )
     publish("windows", ["Store", "Program", "Time", "Peak memory", "G alleles/s", "Speed"], rows)
 
 
@@ -83,7 +104,9 @@ def race_io(folder: Path, work: Path) -> None:
         cold = [ours("cytearc", *command, "--io", mode, before=partial(evict, data)) for mode in modes]
         warm = [ours("cytearc", *command, "--io", mode, repeats=1 if data == vcz else 5) for mode in modes]
         assert len({cost.output for cost in cold + warm}) == 1
-        rows += [[name, cache, *(cost.cells()[0] for cost in costs)] for cache, costs in [("cold", cold), ("warm", warm)]]
+        rows += [
+            [name, cache, *(cost.cells()[0] for cost in costs)] for cache, costs in [("cold", cold), ("warm", warm)]
+        ]
     publish("io", ["Job", "Page cache", *(f"`{mode}`" for mode in modes)], rows)
 
 
@@ -96,7 +119,9 @@ def race_policy(folder: Path, work: Path) -> None:
         else:
             peer("cytearc_import", source, store)
         shards = len(files(store / "RNA" / "counts" / "c")) * 2 * 1000
-        reads = [line.split(" ", 1)[1] for line in run(PROGRAMS / "examples" / "small_reads", store).output.splitlines()]
+        reads = [
+            line.split(" ", 1)[1] for line in run(PROGRAMS / "examples" / "small_reads", store).output.splitlines()
+        ]
         name = f"{unit}M, {chunk}M" if unit else "1G, 100M (CyteArc's own store)"
         rows.append([name, *reads, f"{shards:,}", peer("cytearc_pipeline", store).cells()[0]])
     publish("policy", ["Unit, chunk", "One cell", "One gene", "Shards at 100 M cells", "CyteArc's pipeline"], rows)
@@ -107,7 +132,9 @@ RACES = {"import": race_import, "windows": race_windows, "io": race_io, "policy"
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", choices=RACES, help="default: all")
-    parser.add_argument("--inputs", type=Path, default=ROOT / "bench" / "inputs", help="where the inputs are, or are made")
+    parser.add_argument(
+        "--inputs", type=Path, default=ROOT / "bench" / "inputs", help="where the inputs are, or are made"
+    )
     arguments = parser.parse_args()
     arguments.inputs.mkdir(parents=True, exist_ok=True)
     for race in arguments.races or RACES:

@@ -29,18 +29,20 @@ fn text_list(value: Option<&Value>) -> Vec<String> {
 pub(super) fn read(tree: &dyn Tree, path: &str) -> Result<Vec<ColumnSource>> {
     let found = tree.attributes(path)?;
     let children = tree.children(path)?;
-    let index = text_list(found.get("_index")).pop().filter(|_| !children.iter().any(|name| name == "__categories"));
+    let index = text_list(found.get("_index")).pop();
     let Some(index) = index else {
         return Err(Error::invalid(
             tree.place(path),
-            "it is in the layout of anndata 0.7 or older: read and write it with a current anndata",
+            "it is in the layout of anndata 0.6 or older: read and write it with a current anndata",
         ));
     };
     let ids = column(tree, &join(path, &index), "ids")?;
     let ids =
         ids.ok_or_else(|| Error::damaged(tree.place(path), format!("its index '{index}' is missing or not a column")))?;
     let mut names = text_list(found.get("column-order"));
-    let is_listed = |child: &String| *child == index || names.iter().any(|name| name.split('/').next() == Some(child));
+    let is_listed = |child: &String| {
+        *child == index || child == "__categories" || names.iter().any(|name| name.split('/').next() == Some(child))
+    };
     names.extend(children.into_iter().filter(|child| !is_listed(child)).collect::<Vec<_>>());
 
     let mut columns = vec![ids];
@@ -68,7 +70,16 @@ pub(super) fn read(tree: &dyn Tree, path: &str) -> Result<Vec<ColumnSource>> {
 fn column(tree: &dyn Tree, path: &str, name: &str) -> Result<Option<ColumnSource>> {
     let is_column = |dataset: &Arc<dyn Dataset>| dataset.shape().len() == 1 && dataset.holds() != Holds::Other;
     if let Some(Item::Dataset(dataset)) = tree.item(path)? {
-        return Ok(is_column(&dataset).then(|| plain_column(name, dataset)));
+        // anndata 0.7 keeps a categorical's codes as the column, and its levels in a group beside it.
+        let (table, own) = path.rsplit_once('/').unwrap_or(("", path));
+        let levels = format!("{table}/__categories/{own}");
+        return match tree.find_dataset(&levels)?.filter(is_column) {
+            _ if !is_column(&dataset) => Ok(None),
+            Some(found) => {
+                Ok(Some(categorical(name, dataset, found.read(0..found.rows())?, is_ordered(tree, &levels)?)))
+            }
+            None => Ok(Some(plain_column(name, dataset))),
+        };
     }
     let part = |name: &str| Ok::<_, Error>(tree.find_dataset(&join(path, name))?.filter(is_column));
     if let (Some(values), Some(mask)) = (part("values")?, part("mask")?) {
@@ -85,8 +96,11 @@ fn column(tree: &dyn Tree, path: &str, name: &str) -> Result<Option<ColumnSource
     let (Some(codes), Some(levels)) = (part("codes")?, column(tree, &join(path, "categories"), name)?) else {
         return Ok(None);
     };
-    let ordered = tree.attributes(path)?.get("ordered").is_some_and(|ordered| *ordered == true || *ordered == 1);
-    Ok(Some(categorical(name, codes, levels.read_all()?.values, ordered)))
+    Ok(Some(categorical(name, codes, levels.read_all()?.values, is_ordered(tree, path)?)))
+}
+
+fn is_ordered(tree: &dyn Tree, path: &str) -> Result<bool> {
+    Ok(tree.attributes(path)?.get("ordered").is_some_and(|ordered| *ordered == true || *ordered == 1))
 }
 
 /// A categorical, which a store keeps as its values.

@@ -42,8 +42,9 @@ impl Regrouped {
         };
 
         let (context, bytes) = (context.holding(8 * cells as u64), entries * 4 * regrouped.words() as u64);
-        // Most of the budget is left for the writer that comes next.
-        regrouped.resident = bytes.min(context.resources.free() / 3);
+        // Unless it all fits with ease, the budget is left for the writer that comes next.
+        let free = context.resources.free();
+        regrouped.resident = if bytes <= free / 2 { bytes } else { free / 8 };
         let spool = Spool::new(regrouped.resident, bytes, &context.resources)?;
         let slabs = Slabs::new(source, 0, &context.holding(regrouped.resident))?;
         let (mut runs, mut starts) = (Vec::new(), vec![0u64; cells + 1]);

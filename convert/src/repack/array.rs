@@ -44,9 +44,14 @@ pub(super) fn copy(
         *rows *= (TASK_BYTES / from.chunk_bytes().max(spec.chunk_bytes())).clamp(1, 32);
     }
     let each = |task: &[usize]| {
-        let held = (task.iter().product::<usize>() + 2) * spec.chunk_bytes();
-        let decoded = if by_planes { 0 } else { held + (2 << grid.len().min(2)) * from.chunk_bytes() };
-        source.block_reader_bytes() + (held + decoded) as u64
+        let new = (task.iter().product::<usize>() + 1) * spec.chunk_bytes();
+        let old_along = |axis: usize| {
+            let (len, chunk) = (task[axis] * spec.chunks[axis], from.chunks[axis]);
+            (len.div_ceil(chunk) + usize::from(!len.is_multiple_of(chunk) && !chunk.is_multiple_of(len)))
+                .min(from.grid()[axis])
+        };
+        let old = ((0..task.len()).map(old_along).product::<usize>() + 1) * from.chunk_bytes();
+        new as u64 + if by_planes { source.block_reader_bytes() } else { ChunkStream::MEMORY + old as u64 }
     };
     let resources = &context.resources;
     while let Some(axis) = task

@@ -61,11 +61,17 @@ impl Metadata {
         if is_utf8 {
             fields["filters"].take();
         }
+        // Nor does it know plain LZ4.
+        let is_lz4 = fields["compressor"]["id"] == "lz4";
+        if is_lz4 {
+            fields["compressor"].take();
+        }
         let v2: ArrayMetadataV2 = serde_json::from_value(fields).map_err(text)?;
         let mut v3 = zarrs::convert::array_metadata_v2_to_v3(&v2).map_err(text)?;
         for codec in v3.codecs.iter_mut().filter(|codec| is_utf8 && codec.name() == "bytes") {
             *codec = MetadataV3::new_with_configuration("vlen-utf8", serde_json::Map::new());
         }
+        v3.codecs.extend(is_lz4.then(|| MetadataV3::new("lz4")));
         Self::new(&v3, &fill, dimension_names.unwrap_or_default())
     }
 
@@ -106,8 +112,7 @@ impl Metadata {
         let codec = match own_encoding(&codecs, spec.element.size()) {
             Some(encoding) => Codec::Own(encoding),
             None => Codec::Zarrs {
-                chain: CodecChain::from_metadata(&codecs)
-                    .map_err(|error| format!("a codec is not supported ({error})"))?,
+                chain: CodecChain::from_metadata(&codecs).map_err(|error| format!("unsupported codec ({error})"))?,
                 data_type: zarrs::array::DataType::from_metadata(&v3.data_type).map_err(text)?,
                 fill: FillValue::new(match (&fill, spec.element) {
                     (Values::Numbers(number), _) => number.bytes().to_vec(),
