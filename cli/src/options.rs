@@ -6,7 +6,7 @@ use cytearc_convert::export::TableWriter;
 use cytearc_storage::io::IoMode;
 use cytearc_storage::layout::{SettingError, parse_count};
 use cytearc_storage::table::Field;
-use cytearc_storage::{Context, Policy, Profile, Progress, Result};
+use cytearc_storage::{Context, Device, Policy, Profile, Progress, Result};
 
 /// The options of every command.
 #[derive(Debug, Args)]
@@ -18,6 +18,9 @@ pub struct Common {
     /// The most worker threads [default: CYTEARC_WORKERS, else every core]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<usize>,
+    /// Where kernels run: auto, cpu or gpu
+    #[arg(long, global = true, default_value = "auto")]
+    device: Device,
     /// Where to spill what does not fit the budget [default: TMPDIR]
     #[arg(long, global = true, value_name = "FOLDER")]
     tmp_dir: Option<PathBuf>,
@@ -59,7 +62,7 @@ impl Common {
     pub(crate) fn context(&self, progress: Arc<dyn Progress>) -> Result<Context> {
         let mut context = Context::with_limits(self.mem_budget.as_deref(), self.threads)?;
         context.resources.tmp_dir = self.tmp_dir.clone().unwrap_or(context.resources.tmp_dir);
-        let context = Context { io: self.io.unwrap_or(context.io), progress, ..context };
+        let context = Context { io: self.io.unwrap_or(context.io), device: self.device, progress, ..context };
         log::debug!(
             "{:?}, {:?} I/O, {}",
             context.resources,

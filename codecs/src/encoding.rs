@@ -89,3 +89,14 @@ pub fn checked_payload(bytes: &[u8]) -> Result<&[u8]> {
     let (stored, found) = (u32::from_le_bytes(*stored), crc32c::crc32c(payload));
     if stored == found { Ok(payload) } else { Err(CodecError::Checksum { stored, found }) }
 }
+
+/// The bare deflate stream inside a zlib or gzip wrapper, unless the wrapper has optional parts.
+pub fn raw_deflate(compressor: Compressor, wrapped: &[u8]) -> Option<&[u8]> {
+    const HAS_DICTIONARY: u8 = 0x20;
+    let (header, trailer) = match (compressor, wrapped) {
+        (Compressor::Zlib, [method, flags, ..]) if method & 15 == 8 && flags & HAS_DICTIONARY == 0 => (2, 4),
+        (Compressor::Gzip, [0x1f, 0x8b, 8, 0, ..]) => (10, 8),
+        _ => return None,
+    };
+    wrapped.get(header..wrapped.len().checked_sub(trailer)?).filter(|stream| !stream.is_empty())
+}

@@ -39,7 +39,7 @@ mod zstd;
 pub use buffer::AlignedBuffer;
 pub use decoder::Decoder;
 pub use encoder::Encoder;
-pub use encoding::{Compressor, Encoding, Shuffle, Stream, checked_payload};
+pub use encoding::{Compressor, Encoding, Shuffle, Stream, checked_payload, raw_deflate};
 pub use entries::{BLOCK_LEN, ByteEntry};
 pub use error::{CodecError, Result};
 pub use plane_set::PlaneSet;

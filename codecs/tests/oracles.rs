@@ -185,6 +185,30 @@ proptest! {
     }
 
     #[test]
+    fn a_shortened_stream_is_the_start_of_the_whole_one(case in cases(), zstd: bool, by_c_blosc: bool) {
+        let (stream, raw) = (if zstd { Stream::Zstd } else { Stream::Lz4 }, case.raw());
+        let chunk = match by_c_blosc {
+            true => reference::compress(&raw, stream, Shuffle::Bits, 7, case.item_size, 0).unwrap(),
+            false => Encoder::default().encode(&case.encoding(Compressor::Blosc { stream, shuffle: Shuffle::Bits }, false), &raw).unwrap(),
+        };
+        let decode = |bytes: &[u8], size| match size {
+            0 => Vec::new(),
+            _ if zstd => zstd::bulk::decompress(bytes, size).unwrap(),
+            _ => lz4_flex::block::decompress(bytes, size).unwrap(),
+        };
+        let frame = cytearc_codecs::blosc::Frame::parse(&chunk, raw.len()).unwrap();
+        for encoded in frame.blocks(|_| !frame.header.plain_copy).flat_map(|block| block.unwrap().streams()) {
+            let (encoded, mut short) = (encoded.unwrap(), Vec::new());
+            let step = encoded.size.div_ceil(8);
+            let Some(size) = encoded.write_live(stream, step, &mut short) else { continue };
+            let whole = decode(encoded.bytes, encoded.size);
+            prop_assert!(decode(&short, size) == whole[..size] && whole[size..].iter().all(|&byte| byte == 0));
+            let needed = whole.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+            prop_assert!(by_c_blosc || size <= (needed + 32).next_multiple_of(step));
+        }
+    }
+
+    #[test]
     fn a_wanted_range_is_covered(case in cases(), from in 0.0..1.0, which in 0..4usize) {
         let compressor = [Compressor::None, Compressor::Lz4, Compressor::Zstd, Compressor::BLOSC_LZ4][which];
         let (encoding, values) = (case.encoding(compressor, true), case.values());

@@ -17,12 +17,12 @@ use crate::kernel::rows_in;
 pub struct AlleleCounter {
     pub(crate) sets: usize,
     chunk_rows: usize,
-    row_len: usize,
+    pub(crate) row_len: usize,
     /// The plane that marks negative numbers, as a bit.
     pub(crate) sign: u64,
     columns: Vec<Vec<usize>>,
     /// For each of `columns`, the sets that have samples there.
-    masks: Vec<Vec<(usize, RowMask)>>,
+    pub(crate) masks: Vec<Vec<(usize, RowMask)>>,
 }
 
 /// The counts of some variants. Whatever is not counted here is allele 0.

@@ -37,6 +37,12 @@ impl RowMask {
         Self { shifted }
     }
 
+    /// The element that its bits start at, which is a multiple of 8, and those bits.
+    pub fn unshifted(&self) -> (usize, &[u8]) {
+        let mask = &self.shifted[0];
+        (8 * mask.first, &mask.bytes[64..][..mask.len])
+    }
+
     /// The mask laid over a plane of `plane_bytes`, for the row that starts at bit `start` of it.
     #[inline(always)]
     pub fn at(&self, start: isize, plane_bytes: usize) -> Option<Overlay<'_>> {

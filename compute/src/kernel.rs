@@ -3,7 +3,7 @@ use std::ops::Range;
 use cytearc_codecs::simd::{Level, chosen};
 use cytearc_codecs::{Decoder, Planes};
 use cytearc_storage::Result;
-use cytearc_storage::zarr::{Array, ChunkStream};
+use cytearc_storage::zarr::{Array, Chunk, ChunkStream};
 
 /// A reduction over the rows of an array, which sees only blocks of bit planes.
 pub trait Kernel: Sync {
@@ -55,6 +55,24 @@ impl<K: Kernel> Cpu<K> {
     pub fn new(level: Level) -> Self {
         Self { level, decoder: Decoder::new(level), scratch: K::Scratch::default() }
     }
+
+    /// Adds the blocks of a chunk that hold any of `elements`.
+    pub(crate) fn add_chunk(
+        &mut self,
+        kernel: &K,
+        array: &Array,
+        chunk: &Chunk,
+        elements: Range<usize>,
+        partial: &mut K::Partial,
+    ) -> Result<()> {
+        array.for_each_block(&mut self.decoder, chunk, &[elements], |block| {
+            kernel.add(self.level, &mut self.scratch, &chunk.at, block, partial)
+        })
+    }
+
+    pub(crate) fn add_block(&mut self, kernel: &K, chunk: &[usize], block: &Planes, partial: &mut K::Partial) {
+        kernel.add(self.level, &mut self.scratch, chunk, block, partial);
+    }
 }
 
 impl<K: Kernel> Default for Cpu<K> {
@@ -68,9 +86,7 @@ impl<K: Kernel> Backend<K> for Cpu<K> {
         let mut partial = kernel.begin(rows.clone());
         for chunk in chunks {
             let chunk = chunk?;
-            array.for_each_block(&mut self.decoder, &chunk, &[elements_of(array, &chunk.at, &rows)], |block| {
-                kernel.add(self.level, &mut self.scratch, &chunk.at, block, &mut partial);
-            })?;
+            self.add_chunk(kernel, array, &chunk, elements_of(array, &chunk.at, &rows), &mut partial)?;
         }
         kernel.finish(&mut partial);
         Ok(partial)

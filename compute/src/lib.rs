@@ -6,6 +6,7 @@
 mod alleles;
 mod bits;
 mod exact;
+pub mod gpu;
 mod kernel;
 mod scan;
 mod totals;
@@ -13,5 +14,5 @@ mod totals;
 pub use alleles::{AlleleCounter, AlleleCounts, OtherAllele};
 pub use exact::ExactSum;
 pub use kernel::{Backend, Cpu, Kernel};
-pub use scan::Scan;
+pub use scan::{Scan, Shape};
 pub use totals::{ColumnTotals, Totaller, Totals};

@@ -4,6 +4,7 @@ use cytearc_storage::parallel::Workers;
 use cytearc_storage::zarr::Array;
 use cytearc_storage::{Context, Result};
 
+use crate::gpu::{self, GpuKernel};
 use crate::{Backend, Cpu, Kernel};
 
 /// About the chunks in a band: enough to keep a disk busy while the band before is reduced.
@@ -27,45 +28,80 @@ pub struct Scan<'a, K> {
     pub finish_bytes: (u64, u64),
 }
 
+/// How a scan is cut up.
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
+    /// The threads.
+    pub workers: usize,
+    /// The most rows in a band.
+    pub band: usize,
+}
+
 impl<K: Kernel> Scan<'_, K> {
-    /// Reduces each band of rows, passes its partial to `finish` on the same thread, and passes what that
-    /// returns to `merge` in row order.
+    /// Reduces each band of rows on the context's device, passes its partial to `finish` on the same thread,
+    /// and passes what that returns to `merge` in row order.
     ///
-    /// Where the bands are cut depends on the chunks, threads and budget, so merging must be exact.
+    /// Where the bands are cut depends on the chunks, threads, budget and device, so merging must be exact.
     pub fn run<S: Default, O: Send>(
         &self,
         context: &Context,
         finish: impl Fn(&mut S, K::Partial) -> Result<O> + Sync,
         merge: impl FnMut(O) -> Result<()> + Send,
-    ) -> Result<()> {
-        let (spec, resources) = (self.array.spec(), &context.resources);
-        let each = |rows: usize| {
-            let (fixed, per_row) = self.finish_bytes;
-            self.array.block_reader_bytes()
-                + fixed
-                + PARTIALS * (self.kernel.partial_bytes(rows) + per_row * rows as u64)
-        };
-        let step = || format!("{} over chunks of {:?} in {}", self.purpose, spec.chunks, self.array.place());
-        let workers = resources.workers_for(0, each(spec.chunks[0].min(256)), step)?;
-
-        let total: usize = self.rows.iter().map(Range::len).sum();
-        let chunk_rows = (BAND_CHUNKS / self.kernel.columns().len().max(1)).min(total / spec.chunks[0] / (8 * workers));
-        let mut band = (chunk_rows.min(BAND_ROWS / spec.chunks[0]).max(1) * spec.chunks[0]).min(BAND_ROWS);
-        while band > 256 && each(band) > resources.free() / workers as u64 {
-            band = if band > spec.chunks[0] {
-                (band / 2).next_multiple_of(spec.chunks[0]).min(band - spec.chunks[0])
-            } else {
-                band / 2
-            };
+    ) -> Result<()>
+    where
+        K: GpuKernel,
+    {
+        match gpu::choose(self, context)? {
+            Some(plan) => plan.run(self, context, finish, merge),
+            None => self.run_on(
+                self.shape(BAND_CHUNKS, BAND_ROWS, |_| 0, context)?,
+                context,
+                || Ok(Cpu::default()),
+                finish,
+                merge,
+            ),
         }
-        self.run_on::<Cpu<K>, S, O>(workers, band, context, || Ok(Cpu::default()), finish, merge)
     }
 
-    /// Like [`run`](Self::run), with `workers` threads, bands of `band` rows and the back ends that `backend` makes.
+    /// The elements in the chunks that it reads, counting only its rows.
+    pub(crate) fn elements(&self) -> u64 {
+        let (spec, rows) = (self.array.spec(), self.rows.iter().map(Range::len).sum::<usize>());
+        (rows * self.kernel.columns().len() * (spec.chunk_len() / spec.chunks[0])) as u64
+    }
+
+    /// The memory of a thread that takes bands of `rows`.
+    pub(crate) fn worker_bytes(&self, rows: usize) -> u64 {
+        let (fixed, per_row) = self.finish_bytes;
+        self.array.block_reader_bytes() + fixed + PARTIALS * (self.kernel.partial_bytes(rows) + per_row * rows as u64)
+    }
+
+    /// The most threads that fit, with bands of up to these chunks and rows. A back end holds `backend_bytes(rows)`.
+    pub(crate) fn shape(
+        &self,
+        most_chunks: usize,
+        most_rows: usize,
+        backend_bytes: impl Fn(usize) -> u64,
+        context: &Context,
+    ) -> Result<Shape> {
+        const LEAST_ROWS: usize = 256;
+        let (spec, resources) = (self.array.spec(), &context.resources);
+        let (chunk, each) = (spec.chunks[0], |rows| self.worker_bytes(rows) + backend_bytes(rows));
+        let step = || format!("{} over chunks of {:?} in {}", self.purpose, spec.chunks, self.array.place());
+        let workers = resources.workers_for(0, each(chunk.min(LEAST_ROWS)), step)?;
+
+        let total: usize = self.rows.iter().map(Range::len).sum();
+        let chunk_rows = (most_chunks / self.kernel.columns().len().max(1)).min(total / chunk / (8 * workers));
+        let mut band = (chunk_rows.min(most_rows / chunk).max(1) * chunk).min(most_rows);
+        while band > chunk.min(LEAST_ROWS) && each(band) > resources.free() / workers as u64 {
+            band = if band > chunk { band / chunk / 2 * chunk } else { band / 2 };
+        }
+        Ok(Shape { workers, band })
+    }
+
+    /// Like [`run`](Self::run), in this shape and on the back ends that `backend` makes.
     pub fn run_on<B: Backend<K>, S: Default, O: Send>(
         &self,
-        workers: usize,
-        band: usize,
+        Shape { workers, band }: Shape,
         context: &Context,
         backend: impl Fn() -> Result<B> + Sync,
         finish: impl Fn(&mut S, K::Partial) -> Result<O> + Sync,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cytearc_codecs::Compressor;
 use cytearc_codecs::simd::levels;
-use cytearc_compute::{AlleleCounter, Cpu, ExactSum, Kernel, Scan, Totaller};
+use cytearc_compute::{AlleleCounter, Cpu, ExactSum, Kernel, Scan, Shape, Totaller};
 use cytearc_storage::io::MemoryStore;
 use cytearc_storage::zarr::{Appender, Array, ArraySpec, Attributes, ElementType, Group};
 use cytearc_storage::{Context, DataType, Draft, Element, Numbers, Values, with_element};
@@ -44,7 +44,8 @@ fn partials<K: Kernel>(
             partials.push(partial);
             Ok(())
         };
-        scan.run_on(2, band, &context, || Ok(Cpu::new(level)), |(), partial| Ok(partial), keep).unwrap();
+        scan.run_on(Shape { workers: 2, band }, &context, || Ok(Cpu::new(level)), |(), partial| Ok(partial), keep)
+            .unwrap();
         (name, partials)
     };
     levels().into_iter().map(run).collect()

@@ -1,6 +1,7 @@
+use std::str::FromStr;
 use std::sync::Arc;
 
-use cytearc_layout::{Resources, from_environment};
+use cytearc_layout::{Resources, SettingError, from_environment};
 
 use crate::Result;
 use crate::io::IoMode;
@@ -18,6 +19,31 @@ impl Progress for () {
     fn advance(&self, _: u64) {}
 }
 
+/// Where kernels run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Device {
+    /// On whichever is known to be faster for the job, and on the CPU if the GPU cannot be used.
+    #[default]
+    Auto,
+    /// On the CPU.
+    Cpu,
+    /// On the GPU, or not at all.
+    Gpu,
+}
+
+impl FromStr for Device {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> std::result::Result<Self, SettingError> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "cpu" => Ok(Self::Cpu),
+            "gpu" | "cuda" => Ok(Self::Gpu),
+            _ => Err(SettingError(format!("'{text}' is not a device: choose auto, cpu or gpu"))),
+        }
+    }
+}
+
 /// The limits and the surroundings of an operation. None of them changes a result.
 #[derive(Clone)]
 pub struct Context {
@@ -25,6 +51,8 @@ pub struct Context {
     pub resources: Resources,
     /// How local files are read and written.
     pub io: IoMode,
+    /// Where kernels run.
+    pub device: Device,
     /// Where progress is reported.
     pub progress: Arc<dyn Progress>,
 }
@@ -38,7 +66,7 @@ impl Context {
     /// Like [`new`](Self::new), with a memory budget such as `"8G"` or a thread count.
     pub fn with_limits(memory: Option<&str>, threads: Option<usize>) -> Result<Self> {
         let io = from_environment("CYTEARC_IO", str::parse)?.unwrap_or_default();
-        Ok(Self { resources: Resources::resolve(memory, threads)?, io, progress: Arc::new(()) })
+        Ok(Self { resources: Resources::resolve(memory, threads)?, io, device: Device::Auto, progress: Arc::new(()) })
     }
 
     /// The context of a step that runs while its caller holds `bytes`.

@@ -28,6 +28,9 @@ pub enum Error {
     /// A later version of the engine wrote the store.
     #[error("{place} is in store format {found}, and this version reads up to {known}: upgrade cytearc-engine")]
     NewerFormat { place: String, found: u64, known: u64 },
+    /// The GPU is absent, unsuited to the job or faulty.
+    #[error("cannot use the GPU: {problem}; --device cpu runs without it")]
+    Gpu { problem: String },
     /// A step cannot fit the memory budget.
     #[error(transparent)]
     OverBudget(#[from] OverBudget),

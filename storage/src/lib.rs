@@ -54,7 +54,7 @@ pub mod vcz;
 mod verify;
 pub mod zarr;
 
-pub use context::{Context, Progress};
+pub use context::{Context, Device, Progress};
 pub use cytearc_codecs as codecs;
 pub use cytearc_layout::{self as layout, DataType, Policy, Profile};
 pub use draft::Draft;

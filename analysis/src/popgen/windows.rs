@@ -18,6 +18,8 @@ const MAX_BASES: u64 = 1 << 48;
 const MAX_WINDOWS: u64 = 1 << 34;
 /// The most populations, whose pairs then give a million columns.
 const MAX_POPULATIONS: usize = 1000;
+/// The samples in a chunk of bio2zarr's.
+const USUAL_SAMPLE_CHUNK: usize = 10_000;
 /// About the numbers that go to the sink at a time.
 const BATCH_VALUES: usize = 1 << 16;
 
@@ -113,6 +115,14 @@ impl<'a> Windows<'a> {
             } else if !absent.is_empty() {
                 log::warn!("the mask has no interval on {}, so nothing there is accessible", choices(absent));
             }
+        }
+
+        if spec.grid()[1] == 1 && spec.shape[1] > USUAL_SAMPLE_CHUNK {
+            log::warn!(
+                "each chunk holds all {} samples, so all are decoded whichever are wanted: `cytearc-convert repack {} NEW --sample-chunk {USUAL_SAMPLE_CHUNK}` cures that",
+                spec.shape[1],
+                vcz.root.place()
+            );
         }
 
         let samples: Vec<&[usize]> = populations.iter().map(|population| &population.samples[..]).collect();

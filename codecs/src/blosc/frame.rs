@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use super::Header;
 use crate::error::expect_size;
-use crate::{CodecError, Result, Shuffle, Stream};
+use crate::{CodecError, Compressor, Result, Shuffle, Stream, lz4, raw_deflate, zstd};
 
 /// A Blosc container, split into blocks and streams without decoding any.
 #[derive(Debug, Clone, Copy)]
@@ -96,5 +96,25 @@ impl EncodedStream<'_> {
     /// Whether it is stored as it is, because compression did not shrink it.
     pub fn is_raw(&self) -> bool {
         self.bytes.len() == self.size
+    }
+
+    /// For a decoder that cannot skip zeros: appends to `out` an LZ4 block, a Zstandard frame or a bare deflate
+    /// stream that decodes to the start of this one, and leaves out zeros at its end in whole `step`s.
+    ///
+    /// Returns that decoded size, which may be 0. Returns `None` if the stream is raw or cannot be taken apart.
+    pub fn write_live(&self, codec: Stream, step: usize, out: &mut Vec<u8>) -> Option<usize> {
+        let shortened = match codec {
+            _ if self.is_raw() || self.bytes.is_empty() => return None,
+            Stream::Lz4 => lz4::shorten(self.bytes, self.size, step, out),
+            Stream::Zstd => zstd::shorten(self.bytes, self.size, step, out),
+            Stream::Zlib => {
+                return raw_deflate(Compressor::Zlib, self.bytes).map(|bare| out.extend(bare)).map(|()| self.size);
+            }
+            Stream::Other => return None,
+        };
+        shortened.or_else(|| {
+            out.extend(self.bytes);
+            Some(self.size)
+        })
     }
 }

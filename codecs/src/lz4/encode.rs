@@ -1,7 +1,8 @@
 use fearless_simd::{dispatch, prelude::*, u8x64};
 
+use super::decode::length;
 use super::{MIN_MATCH, MORE};
-use crate::simd::{Level, nonzero_bytes, push_set_bits};
+use crate::simd::{Level, nonzero_bytes, push_set_bits, trim_zeros};
 
 /// A block must end with this many literals.
 const LAST_LITERALS: usize = 5;
@@ -173,31 +174,51 @@ pub fn encode_any(live: &[u8], size: usize, out: &mut Vec<u8>) {
     let start = out.len();
     out.resize(start + lz4_flex::block::get_maximum_output_size(live.len()), 0);
     let written = lz4_flex::block::compress_into(live, &mut out[start..]).expect("the output has the maximum size");
-    let (last_sequence, literals) = last_sequence(&out[start..start + written]);
-    out.truncate(start + last_sequence);
-    finish(&live[live.len() - literals..], size - live.len() + literals, out);
+    let last = sequences(&out[start..start + written]).last().expect("lz4_flex writes valid blocks");
+    out.truncate(start + last.start);
+    finish(&live[last.decoded_before..], size - last.decoded_before, out);
 }
 
-/// The offset of the last sequence of a valid block, and its number of literals.
-fn last_sequence(block: &[u8]) -> (usize, usize) {
-    let length = |nibble: usize, read: &mut usize| {
-        let (mut len, mut more) = (nibble, nibble == MORE);
-        while more {
-            len += usize::from(block[*read]);
-            more = block[*read] == 255;
-            *read += 1;
-        }
-        len
-    };
-    let mut start = 0;
-    loop {
-        let (token, mut read) = (usize::from(block[start]), start + 1);
-        let literals = length(token >> 4, &mut read);
-        if read + literals == block.len() {
-            return (start, literals);
-        }
-        read += literals + 2;
-        length(token & MORE, &mut read);
-        start = read;
+/// Appends to `out` a block for the start of `block`, without as many whole `step`s of zeros as its last match
+/// lets go, and returns its size. Returns `None` if it does not plainly end in zeros.
+pub(crate) fn shorten(block: &[u8], size: usize, step: usize, out: &mut Vec<u8>) -> Option<usize> {
+    let (run, last) = sequences(block).fold((None, None), |(_, last), next| (last, Some(next)));
+    let (run, last) = run.zip(last)?;
+    let is_whole = last.literals.end == block.len() && last.decoded_before + last.literals.len() == size;
+    let (literals, distance) = (&block[run.literals.clone()], &block[run.literals.end..][..2]);
+    if !is_whole || distance != [1, 0] || literals.last() != Some(&0) || !trim_zeros(&block[last.literals]).is_empty() {
+        return None;
     }
+    let literals = trim_zeros(literals);
+    if run.decoded_before + literals.len() == 0 {
+        return Some(0);
+    }
+    // The block must still end in literals, well after its last match.
+    let live = (run.decoded_before + literals.len().max(LAST_MATCH_MARGIN)).next_multiple_of(step).min(size);
+    out.extend(&block[..run.start]);
+    finish(literals, live - run.decoded_before, out);
+    Some(live)
+}
+
+struct Sequence {
+    start: usize,
+    literals: std::ops::Range<usize>,
+    decoded_before: usize,
+}
+
+/// The sequences of a block, as far as they are whole.
+fn sequences(block: &[u8]) -> impl Iterator<Item = Sequence> {
+    let (mut read, mut decoded) = (0, 0);
+    std::iter::from_fn(move || {
+        let (start, decoded_before, token) = (read, decoded, usize::from(*block.get(read)?));
+        read += 1;
+        let count = length(token >> 4, block, &mut read).ok()?;
+        let literals = read..read + count;
+        read = literals.end;
+        if read != block.len() {
+            read = Some(read + 2).filter(|&read| read <= block.len())?;
+            decoded += count + MIN_MATCH + length(token & MORE, block, &mut read).ok()?;
+        }
+        Some(Sequence { start, literals, decoded_before })
+    })
 }

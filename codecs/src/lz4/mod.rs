@@ -8,6 +8,7 @@ mod encode;
 mod sparse;
 
 pub use decode::decode;
+pub(crate) use encode::shorten;
 pub use encode::{ZeroRunEncoder, encode_any};
 pub(crate) use sparse::paint;
 

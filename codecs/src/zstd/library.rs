@@ -7,8 +7,8 @@ use super::frame::{Kind, MAGIC, MAX_BLOCK, for_each_block};
 use crate::error::expect_size;
 use crate::{CodecError, Compressor, Result};
 
-/// After the magic number, a frame header with no content size and a window of 128 MiB.
-const OPEN_HEADER: [u8; 2] = [0, 17 << 3];
+/// After the magic number, the start of a frame header for one segment whose size follows in four bytes.
+const ONE_SEGMENT: u8 = 0xA0;
 
 fn failure(code: usize) -> CodecError {
     CodecError::invalid("Zstandard", zstd_safe::get_error_name(code))
@@ -29,26 +29,47 @@ pub(crate) fn decode(
     size: usize,
     spare: &mut Vec<u8>,
 ) -> Result<usize> {
-    let (mut first, mut last_live, mut zeros) = (None, None, 0);
-    let walked = for_each_block(frame, size, |block| {
+    spare.clear();
+    match shorten(frame, size, 64, spare) {
+        Some(0) => Ok(0),
+        Some(live) => decode_prefix(context, spare, out, live),
+        None => decode_prefix(context, frame, out, size),
+    }
+}
+
+/// Appends to `out` a frame for the start of `frame`, without as many whole `step`s of zeros as its last
+/// run-length blocks hold, and returns its size. Returns `None` if it has no such blocks.
+pub(crate) fn shorten(frame: &[u8], size: usize, step: usize, out: &mut Vec<u8>) -> Option<usize> {
+    let (mut first, mut last_live, mut zeros, mut largest) = (None, None, 0, 0);
+    for_each_block(frame, size, |block| {
         first.get_or_insert(block.body.start - 3);
-        if block.kind == Kind::Run && frame[block.body.start] == 0 {
+        if block.kind != Kind::Compressed && frame[block.body.clone()].iter().all(|&byte| byte == 0) {
             zeros += block.len;
         } else {
-            (last_live, zeros) = (Some(block.body), 0);
+            (largest, last_live, zeros) = (block.len.max(largest), Some(block.body), 0);
         }
         Some(())
-    });
-    let (Some(()), Some(first), Some(last), 1..) = (walked, first, last_live, zeros.min(size.saturating_sub(zeros)))
-    else {
-        return decode_prefix(context, frame, out, size);
-    };
-    spare.clear();
-    spare.extend(MAGIC.iter().chain(&OPEN_HEADER));
-    let last_header = spare.len() + last.start - 3 - first;
-    spare.extend(&frame[first..last.end]);
-    spare[last_header] |= 1;
-    decode_prefix(context, spare, out, size - zeros)
+    })?;
+    let live = size.checked_sub(zeros).filter(|_| zeros > 0)?;
+    let Some(last) = last_live else { return (live == 0).then_some(0) };
+    // No block may be larger than its frame's content.
+    let (kept, first) = (live.max(largest).next_multiple_of(step).min(size), first?);
+    out.extend(MAGIC.into_iter().chain([ONE_SEGMENT]).chain(u32::try_from(kept).ok()?.to_le_bytes()));
+    let last_header = out.len() + last.start - 3 - first;
+    out.extend(&frame[first..last.end]);
+    out[last_header] |= u8::from(kept == live);
+    end_with_zeros(kept - live, out);
+    Some(kept)
+}
+
+fn end_with_zeros(mut zeros: usize, out: &mut Vec<u8>) {
+    while zeros > 0 {
+        let len = zeros.min(MAX_BLOCK);
+        zeros -= len;
+        let header = (len as u32) << 3 | (Kind::Run as u32) << 1 | u32::from(zeros == 0);
+        // Three bytes of header, and the byte to repeat.
+        out.extend(header.to_le_bytes());
+    }
 }
 
 /// The library copies faster when `out` has room to spare.
@@ -88,13 +109,7 @@ impl<'a> FrameEncoder<'a> {
     }
 
     /// Ends the frame with zeros, which the compressor never sees. Some bytes must have been pushed.
-    pub fn finish_with_zeros(mut self) {
-        while self.remaining > 0 {
-            let len = self.remaining.min(MAX_BLOCK);
-            self.remaining -= len;
-            let header = (len as u32) << 3 | (Kind::Run as u32) << 1 | u32::from(self.remaining == 0);
-            // Three bytes of header, and the byte to repeat.
-            self.out.extend(header.to_le_bytes());
-        }
+    pub fn finish_with_zeros(self) {
+        end_with_zeros(self.remaining, self.out);
     }
 }

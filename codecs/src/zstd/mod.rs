@@ -8,5 +8,5 @@ mod frame;
 mod library;
 mod sparse;
 
-pub(crate) use library::{FrameEncoder, decode, decode_whole};
+pub(crate) use library::{FrameEncoder, decode, decode_whole, shorten};
 pub(crate) use sparse::SparseDecoder;

@@ -1,6 +1,7 @@
 //! Analyses.
 
 mod demo;
+mod doctor;
 mod info;
 mod qc;
 mod windows;
@@ -42,6 +43,8 @@ enum Command {
     Windows(windows::Options),
     /// Write simulated counts and genotypes, and analyse them
     Demo(demo::Options),
+    /// Report what this machine offers the engine, and check its GPU
+    Doctor(doctor::Options),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
         Command::Verify { store } => info::verify(&store, context),
         Command::Qc(options) => qc::run(&options, &common, context),
         Command::Windows(options) => windows::run(options, &common, context),
+        Command::Doctor(options) => doctor::run(&options, context),
         Command::Demo(options) => demo::run(&options, &common, context),
     })
 }
