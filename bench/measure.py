@@ -74,4 +74,4 @@ def publish(name: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> 
     table = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
     print(table, flush=True)
     section = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    PAGE.write_text(section.sub(lambda _: table, PAGE.read_text()))
+    PAGE.write_text(section.sub(lambda _: table, PAGE.read_text(), count=1))

@@ -45,7 +45,7 @@ def allel_windows(vcz: str, pops: str, size: str, table: str) -> Job:
         ]
         counts = {name: np.vstack([part[name] for part in parts]) for name in sets}
         step = int(size)
-        starts = np.arange((positions[0] - 1) // step * step, positions[-1], step)
+        starts = np.arange(max(positions[0] - 1, 0) // step * step, positions[-1], step)
         windows = np.column_stack([starts + 1, starts + step])
         columns = {}
         for name, own in counts.items():

@@ -54,7 +54,11 @@ impl Encoder {
         match encoding.compressor {
             Compressor::None => out.extend_from_slice(raw),
             Compressor::BLOSC_LZ4 | Compressor::BLOSC_ZSTD if encoding.item_size <= 8 && !raw.is_empty() => {
-                self.shuffle_elements(encoding, raw)?;
+                let mut rest = raw;
+                return self.encode_in_parts(encoding, raw.len() / encoding.item_size, |part| {
+                    part.copy_from_slice(rest.split_off(..part.len()).expect("the parts add up"));
+                    Ok(())
+                });
             }
             Compressor::Blosc { stream, shuffle } => {
                 let level = if stream == Stream::Zstd { Compressor::ZSTD_LEVEL } else { Compressor::LEVEL };
@@ -68,16 +72,24 @@ impl Encoder {
         Ok(self.finish(encoding))
     }
 
-    fn shuffle_elements(&mut self, encoding: &Encoding, raw: &[u8]) -> Result<()> {
-        let item_size = encoding.item_size;
-        let mut frame = start_frame(&mut self.out, encoding, raw.len() / item_size, PLANE_BLOCK_BYTES / item_size)?;
-        for block in raw.chunks(PLANE_BLOCK_BYTES) {
-            let count = block.len() / item_size;
+    /// Encodes a chunk of `len` elements that is never held whole: `fill` is given each part of it in turn.
+    /// The encoding must be bit-shuffled Blosc.
+    pub fn encode_in_parts<E: From<CodecError>>(
+        &mut self,
+        encoding: &Encoding,
+        len: usize,
+        mut fill: impl FnMut(&mut [u8]) -> std::result::Result<(), E>,
+    ) -> std::result::Result<Vec<u8>, E> {
+        let (item_size, block_len) = (encoding.item_size, PLANE_BLOCK_BYTES / encoding.item_size);
+        let mut frame = start_frame(&mut self.out, encoding, len, block_len)?;
+        for count in (0..len).step_by(block_len).map(|start| block_len.min(len - start)) {
+            let (block, rest) = self.planes.scratch(count * (2 * item_size + 1)).split_at_mut(count * item_size);
+            fill(block)?;
             if !count.is_multiple_of(8) {
                 self.streams.push_block(&mut frame, block, false)?;
                 continue;
             }
-            let (lane, planes) = self.planes.scratch(count + block.len()).split_at_mut(count);
+            let (planes, lane) = rest.split_at_mut(count * item_size);
             for (number, planes) in planes.chunks_exact_mut(count).enumerate() {
                 elements_to_lane(block, item_size, number, lane);
                 lane_to_planes(self.streams.level, lane, planes);
@@ -85,7 +97,7 @@ impl Encoder {
             self.streams.push_block(&mut frame, planes, false)?;
         }
         frame.finish();
-        Ok(())
+        Ok(self.finish(encoding))
     }
 
     /// Encodes a chunk of `len` elements from its non-zero bytes, as bit planes or as plain Zstandard.

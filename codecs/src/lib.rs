@@ -44,4 +44,4 @@ pub use entries::{BLOCK_LEN, ByteEntry};
 pub use error::{CodecError, Result};
 pub use plane_set::PlaneSet;
 pub use planes::{EntryReader, Planes, SLACK};
-pub use transpose::unshuffle_bytes;
+pub use transpose::{elements_to_lane, lane_to_planes, unshuffle_bytes};

@@ -41,9 +41,14 @@ impl PlaneSet {
     pub fn copy_from(&mut self, block: &Planes, from: Range<usize>, to: usize) {
         for bit in 0..block.depth() {
             if let Some(source) = block.padded_plane(bit) {
-                copy_bits(source, from.clone(), self.plane_mut(bit), to);
+                self.copy_plane(bit, source, from.clone(), to);
             }
         }
+    }
+
+    /// Copies the bits `from` of `padded_source`, which has a byte to spare, into plane `bit` at `to`.
+    pub fn copy_plane(&mut self, bit: usize, padded_source: &[u8], from: Range<usize>, to: usize) {
+        copy_bits(padded_source, from, self.plane_mut(bit), to);
     }
 }
 

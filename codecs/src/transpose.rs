@@ -8,7 +8,7 @@ use crate::simd::{Level, nonzero_bytes, set_bit_where};
 /// Writes the eight planes of `lane` back to back into `planes`, and returns the OR of its bytes.
 ///
 /// Each plane is `lane.len().div_ceil(8)` bytes long.
-pub(crate) fn lane_to_planes(level: Level, lane: &[u8], planes: &mut [u8]) -> u8 {
+pub fn lane_to_planes(level: Level, lane: &[u8], planes: &mut [u8]) -> u8 {
     dispatch!(level, simd => lane_to_planes_in(simd, lane, planes))
 }
 
@@ -68,7 +68,7 @@ fn planes_to_lane_in<S: Simd>(simd: S, block: &Planes, lane: usize, out: &mut [u
 }
 
 /// Copies byte number `lane` of each element to `out`.
-pub(crate) fn elements_to_lane(elements: &[u8], item_size: usize, lane: usize, out: &mut [u8]) {
+pub fn elements_to_lane(elements: &[u8], item_size: usize, lane: usize, out: &mut [u8]) {
     #[inline(always)]
     fn gather<const SIZE: usize>(elements: &[u8], lane: usize, out: &mut [u8]) {
         for (byte, element) in out.iter_mut().zip(elements.as_chunks::<SIZE>().0) {

@@ -6,6 +6,7 @@ pub mod repack;
 pub mod simulate;
 pub mod text;
 mod tree;
+pub mod variants;
 mod zip;
 
 use std::path::Path;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use cytearc_layout::fingerprint::mix;
 use cytearc_storage::counts::{self, NewAssay, RowSource, WriteOptions, Written};
 use cytearc_storage::table::ColumnSource;
-use cytearc_storage::vcz::{Contig, Header, Population, Variants, VczWriter};
+use cytearc_storage::vcz::{Contig, Header, Layout, Population, Variants, VczWriter};
 use cytearc_storage::{Context, DataType, Draft, Result, SparseRows};
 
 /// The most molecules in a cell.
@@ -91,8 +91,11 @@ pub fn genotypes(
     let header = Header::new((0..samples).map(|sample| format!("sample{sample}")).collect(), vec![contig]);
     context
         .resources
-        .admit((4 * header.variant_chunk * samples * 2) as u64, || format!("simulating {samples} samples"))?;
-    let mut writer = VczWriter::new(draft, Header { profile: options.profile, max_alleles: 2, ..header })?;
+        .admit((4 * header.layout.variant_chunk() * samples * 2) as u64, || format!("simulating {samples} samples"))?;
+    let mut writer = VczWriter::new(
+        draft,
+        Header { layout: Layout { profile: options.profile, ..Layout::default() }, max_alleles: 2, ..header },
+    )?;
     let (mut random, half) = (fastrand::Rng::with_seed(2), samples / 2);
     context.progress.begin("simulating genotypes", variants as u64);
     for variant in 0..variants {

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::io::{Bytes, LocalStore, Store, is_at, join, local_path, sync};
 use crate::parallel::lock;
-use crate::zarr::{Attributes, METADATA, stamp};
+use crate::zarr::{Attributes, Dialect, METADATA, stamp};
 use crate::{Context, Error, Result};
 
 /// The object that marks a place as being written.
@@ -23,6 +23,8 @@ const STAGED: &str = "store";
 ///
 /// Dropping it removes what was written. If the process is killed instead, the next draft there does.
 pub struct Draft {
+    /// The flavour of Zarr that is written. Set it before writing anything.
+    pub dialect: Dialect,
     store: Arc<dyn Store>,
     names: Mutex<HashSet<String>>,
     claim: Option<Claim>,
@@ -51,7 +53,14 @@ impl Draft {
             }
         };
         let store = Arc::new(LocalStore::new(root, context.io)?.shown_as(path));
-        Ok(Self { store, names: Mutex::default(), claim: Some(claim), replaces, committed: false })
+        Ok(Self {
+            dialect: Dialect::V3,
+            store,
+            names: Mutex::default(),
+            claim: Some(claim),
+            replaces,
+            committed: false,
+        })
     }
 
     /// Starts a store in any back end. It cannot replace one.
@@ -61,7 +70,14 @@ impl Draft {
             Err(Error::Exists { .. }) => return Err(Error::Busy { place }),
             claimed => claimed?,
         }
-        let draft = Self { store, names: Mutex::default(), claim: None, replaces: None, committed: false };
+        let draft = Self {
+            dialect: Dialect::V3,
+            store,
+            names: Mutex::default(),
+            claim: None,
+            replaces: None,
+            committed: false,
+        };
         let listing = draft.store.list("")?;
         if listing.objects.len() + listing.folders.len() > 1 { Err(Error::Exists { place }) } else { Ok(draft) }
     }
@@ -84,7 +100,17 @@ impl Draft {
 
     /// Writes the metadata of a group below the root.
     pub fn write_group(&self, path: &str, attributes: Attributes) -> Result<()> {
-        self.writer_of(path)?.put(&join(path, METADATA), group_document(attributes))
+        self.group_documents(attributes)
+            .into_iter()
+            .try_for_each(|(name, bytes)| self.writer_of(path)?.put(&join(path, name), bytes))
+    }
+
+    /// The last of them is what makes the group exist.
+    fn group_documents(&self, attributes: Attributes) -> Vec<(&'static str, Bytes)> {
+        match self.dialect {
+            Dialect::V2 => stamp::v2_documents(".zgroup", &json!({"zarr_format": 2}), attributes),
+            _ => vec![(METADATA, stamp::seal(json!({"zarr_format": 3, "node_type": "group"}), attributes))],
+        }
     }
 
     /// Copies an object from another store as it is.
@@ -101,7 +127,9 @@ impl Draft {
     /// Makes everything durable, then visible, by publishing the root group with these attributes.
     pub fn commit(mut self, attributes: Attributes) -> Result<()> {
         self.store.flush("")?;
-        self.writer_of(METADATA)?.publish(METADATA, group_document(attributes), false)?;
+        for (name, bytes) in self.group_documents(attributes) {
+            self.writer_of(name)?.publish(name, bytes, false)?;
+        }
         self.committed = true;
         let Some(claim) = &mut self.claim else { return Ok(()) };
         match &self.replaces {
@@ -124,10 +152,6 @@ impl Drop for Draft {
             let _ = self.store.remove(CLAIM);
         }
     }
-}
-
-fn group_document(attributes: Attributes) -> Bytes {
-    stamp::seal(json!({"zarr_format": 3, "node_type": "group"}), attributes)
 }
 
 fn is_zarr(path: &Path) -> bool {

@@ -25,28 +25,19 @@ pub struct Spool {
 
 impl Spool {
     /// A spool that keeps up to `allowance` bytes in memory, for a step that holds at most `peak` at once.
-    /// It refuses now if the rest cannot be spilled.
+    /// It refuses now if the rest cannot be spilled. With a `peak` of 0 for unknown, it checks as it goes.
     pub fn new(allowance: u64, peak: u64, resources: &Resources) -> Result<Self> {
         let folder = resources.tmp_dir.clone();
         if peak > allowance {
-            let spill = ByteSize(peak - allowance);
-            let refuse = |why: String| {
-                let problem = format!(
-                    "up to {spill} must be spilled here, but {why}: raise --mem-budget, or pass another --tmp-dir"
-                );
-                Err(Error::invalid(folder.display(), problem))
-            };
-            let space = rustix::fs::statvfs(&folder).map_err(|errno| Error::io("spill to", folder.display(), errno))?;
-            let free = space.f_bavail.saturating_mul(space.f_frsize);
-            if is_in_memory(&folder) {
-                return refuse("it is a tmpfs, which counts as memory".into());
-            } else if free < spill.0 {
-                return refuse(format!("only {} is free", ByteSize(free)));
-            }
-            log::debug!("spilling up to {spill} to {}", folder.display());
+            check_room(&folder, peak - allowance)?;
         }
-        let file_bytes = (peak / 32).max(64 << 20);
+        let file_bytes = if peak == 0 { 4 << 30 } else { (peak / 32).max(64 << 20) };
         Ok(Self { allowance, resident: Arc::default(), folder, file_bytes, current: Mutex::default() })
+    }
+
+    /// The bytes that it holds in memory.
+    pub fn resident(&self) -> u64 {
+        self.resident.load(Ordering::Relaxed)
     }
 
     /// Takes items that are sorted by bucket, where bucket `b` is `items[offsets[b]..offsets[b + 1]]`.
@@ -60,13 +51,33 @@ impl Spool {
         let mut current = lock(&self.current);
         let (file, start) = match current.take().filter(|(_, len)| *len < self.file_bytes) {
             Some(open) => open,
-            None => (Arc::new(tempfile::tempfile_in(&self.folder).map_err(failed)?), 0),
+            None => {
+                check_room(&self.folder, bytes)?;
+                (Arc::new(tempfile::tempfile_in(&self.folder).map_err(failed)?), 0)
+            }
         };
         *current = Some((file.clone(), start + bytes));
         drop(current);
         file.write_all_at(bytemuck::cast_slice(&items), start).map_err(failed)?;
         Ok(Buckets { offsets, home: Home::Disk { file, start } })
     }
+}
+
+fn check_room(folder: &std::path::Path, bytes: u64) -> Result<()> {
+    let space = rustix::fs::statvfs(folder).map_err(|errno| Error::io("spill to", folder.display(), errno))?;
+    let (spill, free) = (ByteSize(bytes), ByteSize(space.f_bavail.saturating_mul(space.f_frsize)));
+    let why = match is_in_memory(folder) {
+        true => "it is a tmpfs, which counts as memory".into(),
+        false if free.0 < bytes => format!("only {free} is free"),
+        false => {
+            log::debug!("spilling to {}", folder.display());
+            return Ok(());
+        }
+    };
+    Err(Error::invalid(
+        folder.display(),
+        format!("{spill} must be spilled here, but {why}: raise --mem-budget, or pass another --tmp-dir"),
+    ))
 }
 
 #[cfg(target_os = "linux")]

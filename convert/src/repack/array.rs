@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cytearc_codecs::{Compressor, Decoder, Encoder, PlaneSet, Shuffle};
+use cytearc_codecs::{Compressor, Decoder, Encoder, Encoding, PlaneSet, Shuffle};
 use cytearc_storage::parallel::Workers;
 use cytearc_storage::zarr::{Array, ArraySpec, ArrayWriter, ChunkStream, Cursor, grid_points};
 use cytearc_storage::{Context, Draft, Result};
@@ -29,7 +29,7 @@ pub(super) fn copy(
     context: &Context,
 ) -> Result<()> {
     let mut writer = ArrayWriter::new(draft, source.path(), spec.clone(), compressor)?;
-    let from = source.spec();
+    let (from, encoding) = (source.spec(), writer.encoding());
     // Planes are copied as they are when only the first two axes are cut.
     let by_planes = spec.shape.len() >= 2
         && spec.element.data_type().is_some()
@@ -74,11 +74,11 @@ pub(super) fn copy(
         grid_points((0..grid.len()).map(|axis| 0..grid[axis].div_ceil(task[axis])).collect()).map(region_of),
         |region| (by_planes.then(|| source.stream_region(&region)), region),
         |scratch: &mut Scratch, (chunks, region)| match chunks {
-            Some(chunks) => copy_planes(scratch, source, chunks?, &spec, compressor, &region),
+            Some(chunks) => copy_planes(scratch, source, chunks?, &spec, &encoding, &region),
             None => {
                 let values = scratch.cursor.read(source, &region)?;
                 let encode = |at: Vec<usize>| {
-                    Ok((at.clone(), spec.encode_chunk(&mut scratch.encoder, compressor, &at, &values, &region)?))
+                    Ok((at.clone(), spec.encode_chunk(&mut scratch.encoder, &encoding, &at, &values, &region)?))
                 };
                 grid_points(spec.chunks_in(&region)).map(encode).collect()
             }
@@ -98,7 +98,7 @@ fn copy_planes(
     source: &Array,
     old_chunks: ChunkStream,
     spec: &ArraySpec,
-    compressor: Compressor,
+    encoding: &Encoding,
     region: &[Range<usize>],
 ) -> Result<Encoded> {
     let (from, new, inner) = (source.spec(), spec.chunks_in(region), spec.shape[2..].iter().product::<usize>());
@@ -130,9 +130,8 @@ fn copy_planes(
             }
         })?;
     }
-    let encoding = spec.encoding(compressor);
     grid_points(new)
         .zip(&scratch.chunks)
-        .map(|(at, chunk)| Ok((at, scratch.encoder.encode_planes(&encoding, chunk)?)))
+        .map(|(at, chunk)| Ok((at, scratch.encoder.encode_planes(encoding, chunk)?)))
         .collect()
 }

@@ -9,21 +9,17 @@ use std::path::Path;
 
 use cytearc_storage::counts::CountStore;
 use cytearc_storage::io::join;
-use cytearc_storage::vcz::Vcz;
+use cytearc_storage::vcz::{Layout, Vcz};
 use cytearc_storage::zarr::Group;
 use cytearc_storage::{Context, Draft, Error, Policy, Profile, Result};
 
 /// How a store is repacked.
 #[derive(Debug, Clone, Default)]
 pub struct RepackOptions {
-    /// The compression. By default `CYTEARC_ZARR_PROFILE` decides, and then the output's location.
-    pub profile: Option<Profile>,
+    /// The compression and, for a VCZ, the chunks and shards. Those that are not given stay as they are.
+    pub layout: Layout,
     /// For a count store, the layout. By default it is the usual one, halved until it fits the budget.
     pub policy: Option<Policy>,
-    /// For a VCZ, the variants in a chunk. By default they stay.
-    pub variant_chunk: Option<usize>,
-    /// For a VCZ, the samples in a chunk. By default they stay.
-    pub sample_chunk: Option<usize>,
     /// Whether a store that is at the output is replaced. That may be the input itself.
     pub overwrite: bool,
 }
@@ -34,14 +30,11 @@ pub fn repack(input: &Path, output: &Path, options: &RepackOptions, context: &Co
     let is_counts = CountStore::is_at(&root)?;
     let problem = match is_counts {
         false if !Vcz::is_at(&root)? => Some("it is neither a count store nor a VCZ: check the path"),
-        true if options.variant_chunk.or(options.sample_chunk).is_some() => {
+        true if options.layout != (Layout { profile: options.layout.profile, ..Layout::default() }) => {
             Some("it is a count store: set its chunks with --unit-bytes and --chunk-bytes")
         }
         false if options.policy.is_some() => {
             Some("it is a VCZ: set its chunks with --variant-chunk and --sample-chunk")
-        }
-        _ if [options.variant_chunk, options.sample_chunk].contains(&Some(0)) => {
-            Some("a chunk cannot be empty: give a size of 1 or more")
         }
         _ => None,
     };
@@ -53,11 +46,11 @@ pub fn repack(input: &Path, output: &Path, options: &RepackOptions, context: &Co
     if absolute(output).zip(input.canonicalize().ok()).is_some_and(|(parent, input)| parent.starts_with(input)) {
         return Err(Error::invalid(output.display(), "it lies inside the input: choose another output"));
     }
-    let draft = Draft::create(output, options.overwrite, context)?;
-    let profile = Profile::resolve(options.profile, draft.store().location())?;
+    let mut draft = Draft::create(output, options.overwrite, context)?;
+    let profile = Profile::resolve(options.layout.profile, draft.store().location())?;
     let rewritten = match is_counts {
         true => counts::repack(&CountStore::new(root.clone())?, &draft, profile, options.policy, context)?,
-        false => vcz::repack(&Vcz::new(root.clone())?, &draft, profile, options, context)?,
+        false => vcz::repack(&Vcz::new(root.clone())?, &mut draft, options.layout, context)?,
     };
     copy_rest(&root, "", &rewritten, &draft)?;
     root.store().check_unchanged()?;

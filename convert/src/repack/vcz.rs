@@ -1,26 +1,29 @@
+use cytearc_codecs::Compressor;
 use cytearc_storage::table::bands;
-use cytearc_storage::vcz::{RegionIndex, Vcz};
+use cytearc_storage::vcz::{Layout, RegionIndex, Vcz};
 use cytearc_storage::zarr::{Array, ArraySpec, Cursor, ElementType, Group, Node};
-use cytearc_storage::{Context, Draft, Profile, Result};
+use cytearc_storage::{Context, Draft, Result};
 
-use super::{RepackOptions, Rewritten, array};
+use super::{Rewritten, array};
 
-pub(super) fn repack(
-    vcz: &Vcz,
-    draft: &Draft,
-    profile: Profile,
-    options: &RepackOptions,
-    context: &Context,
-) -> Result<Rewritten> {
-    let calls = vcz.calls().ok().map(Array::spec);
-    let variant_chunk =
-        options.variant_chunk.unwrap_or(calls.unwrap_or(vcz.positions.spec()).chunks[0]).min(vcz.variants()).max(1);
-    let sample_chunk = options.sample_chunk.or(calls.map(|calls| calls.chunks[1])).unwrap_or(10_000);
-    let mut repack = Repack { draft, profile, context, variant_chunk, sample_chunk, rewritten: Rewritten::default() };
+pub(super) fn repack(vcz: &Vcz, draft: &mut Draft, asked: Layout, context: &Context) -> Result<Rewritten> {
+    let old = vcz.calls().map_or(vcz.positions.spec(), Array::spec);
+    let keeps_shards = asked == Layout { profile: asked.profile, ..Layout::default() };
+    let old_shard =
+        |axis: usize| old.shards.as_ref().and_then(|shards| shards.get(axis).copied()).filter(|_| keeps_shards);
+    let layout = Layout {
+        variant_chunk: asked.variant_chunk.or(Some(old.chunks[0])),
+        sample_chunk: asked.sample_chunk.or(old.chunks.get(1).copied()),
+        variant_shard: asked.variant_shard.or(old_shard(0)),
+        sample_shard: asked.sample_shard.or(old_shard(1)),
+        ..asked
+    };
+    let compressor = layout.apply(draft)?;
+    let mut repack = Repack { draft, layout, compressor, context, rewritten: Rewritten::default() };
     repack.group(&vcz.root)?;
 
     // The index names chunks, so it is made anew.
-    let (mut index, lengths) = (RegionIndex::new(variant_chunk), vcz.root.find_array("variant_length")?);
+    let (mut index, lengths) = (RegionIndex::new(layout.variant_object()), vcz.root.find_array("variant_length")?);
     let [mut contigs, mut positions, mut spans] = std::array::from_fn(|_| Cursor::default());
     for rows in bands(vcz.variants()) {
         let lengths = lengths
@@ -32,17 +35,16 @@ pub(super) fn repack(
             .zip(positions.read_integers(&vcz.positions, rows)?);
         places.zip(lengths).for_each(|((contig, position), length)| index.push(contig, position, length));
     }
-    index.write(draft, profile.for_genotypes())?;
+    index.write(draft, compressor)?;
     repack.rewritten.arrays.insert("region_index".into());
     Ok(repack.rewritten)
 }
 
 struct Repack<'a> {
     draft: &'a Draft,
-    profile: Profile,
+    layout: Layout,
+    compressor: Compressor,
     context: &'a Context,
-    variant_chunk: usize,
-    sample_chunk: usize,
     rewritten: Rewritten,
 }
 
@@ -51,7 +53,7 @@ impl Repack<'_> {
         for name in group.names()? {
             match group.child(&name)? {
                 Some(Node::Array(array)) if array.path() != "region_index" => {
-                    array::copy(&array, self.draft, self.spec(&array), self.profile.for_genotypes(), self.context)?;
+                    array::copy(&array, self.draft, self.spec(&array), self.compressor, self.context)?;
                     self.rewritten.arrays.insert(array.path().into());
                 }
                 Some(Node::Group(child)) => {
@@ -69,15 +71,15 @@ impl Repack<'_> {
     fn spec(&self, array: &Array) -> ArraySpec {
         let from = array.spec();
         let names = from.dimension_names.clone().or_else(|| usual_names(array.path(), from.shape.len()));
-        let is_cut = names.iter().flatten().any(|name| name == "variants" || name == "samples");
-        let chunk = |axis: usize| match names.as_ref().map(|names| &names[axis][..]) {
-            Some("variants") => self.variant_chunk,
-            Some("samples") => self.sample_chunk.min(from.shape[axis]),
-            _ if is_cut => from.shape[axis],
-            _ => from.chunks[axis].min(from.shape[axis]),
-        };
         let element = if let ElementType::Bytes(_) = from.element { ElementType::Utf8 } else { from.element };
-        let chunks: Vec<usize> = (0..from.shape.len()).map(chunk).collect();
+        if let Some(names) =
+            names.as_ref().filter(|names| names.iter().any(|name| name == "variants" || name == "samples"))
+        {
+            return self
+                .layout
+                .spec(&names.iter().map(String::as_str).zip(from.shape.clone()).collect::<Vec<_>>(), element);
+        }
+        let chunks: Vec<usize> = from.chunks.iter().zip(&from.shape).map(|(chunk, len)| *chunk.min(len)).collect();
         ArraySpec { dimension_names: names, ..ArraySpec::new(&from.shape, &chunks, element) }
     }
 }

@@ -44,6 +44,20 @@ fn for_each_line(path: &Path, mut visit: impl FnMut(usize, &str) -> Result<()>) 
     Ok(())
 }
 
+/// The names in a file that has one to a line.
+pub fn read_names(path: &Path) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for_each_line(path, |_, line| {
+        names.extend(fields(line, '\t').into_iter().next());
+        Ok(())
+    })?;
+    if names.is_empty() {
+        Err(Error::invalid(path.display(), "it is empty: give one name on each line"))
+    } else {
+        Ok(names)
+    }
+}
+
 /// The fields of a line. A space as the `delimiter` stands for any run of blanks.
 fn fields(line: &str, delimiter: char) -> Vec<String> {
     if !line.contains('"') {

@@ -24,11 +24,13 @@
 //! ```
 
 mod index;
+mod layout;
 mod region_index;
 mod store;
 mod writer;
 
 pub use index::{Region, Span, VariantIndex};
+pub use layout::{Axis, Layout};
 pub use region_index::RegionIndex;
 pub use store::{Contig, Population, Vcz};
 pub use writer::{Header, Variants, VczWriter};

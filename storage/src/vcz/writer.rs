@@ -1,8 +1,8 @@
-use cytearc_layout::{DataType, Profile};
-use serde_json::json;
+use cytearc_codecs::Compressor;
+use cytearc_layout::DataType;
 
-use super::{Contig, RegionIndex};
-use crate::zarr::{Appender, ArraySpec, Attributes, ElementType, attributes};
+use super::{Axis, Contig, Layout, RegionIndex};
+use crate::zarr::{Appender, Attributes, ElementType};
 use crate::{Draft, Error, Numbers, Result, Values};
 
 /// What is fixed before the first variant.
@@ -16,18 +16,14 @@ pub struct Header {
     pub ploidy: usize,
     /// The most alleles that a variant has, with the reference.
     pub max_alleles: usize,
-    /// The variants in a chunk.
-    pub variant_chunk: usize,
-    /// The samples in a chunk.
-    pub sample_chunk: usize,
-    /// The compression. By default `CYTEARC_ZARR_PROFILE` decides, and then the store's location.
-    pub profile: Option<Profile>,
+    /// The chunks and the compression. It cannot have shards.
+    pub layout: Layout,
 }
 
 impl Header {
     /// A header for diploid calls with up to four alleles, in bio2zarr's chunks.
     pub fn new(samples: Vec<String>, contigs: Vec<Contig>) -> Self {
-        Self { samples, contigs, ploidy: 2, max_alleles: 4, variant_chunk: 1000, sample_chunk: 10_000, profile: None }
+        Self { samples, contigs, ploidy: 2, max_alleles: 4, layout: Layout::default() }
     }
 }
 
@@ -49,7 +45,7 @@ pub struct Variants<'a> {
 /// Writes a VCZ of genotypes, in order of contig and position. It holds one row of chunks in memory.
 pub struct VczWriter {
     header: Header,
-    profile: Profile,
+    compressor: Compressor,
     /// In the order that `push` fills them.
     arrays: Vec<Appender>,
     index: RegionIndex,
@@ -60,14 +56,11 @@ pub struct VczWriter {
 
 impl VczWriter {
     /// Starts a store.
-    pub fn new(draft: Draft, mut header: Header) -> Result<Self> {
-        let profile = Profile::resolve(header.profile, draft.store().location())?;
-        header.variant_chunk = header.variant_chunk.max(1);
-        header.sample_chunk = header.sample_chunk.min(header.samples.len()).max(1);
-        let variants = ("variants", 0, header.variant_chunk);
-        let samples = ("samples", header.samples.len(), header.sample_chunk);
-        let (ploidy, alleles) =
-            (("ploidy", header.ploidy, header.ploidy), ("alleles", header.max_alleles, header.max_alleles));
+    pub fn new(mut draft: Draft, header: Header) -> Result<Self> {
+        let compressor = header.layout.apply(&mut draft)?;
+        // Their number is not known yet, and must not shrink their chunk.
+        let (variants, samples) = (("variants", header.layout.variant_chunk()), ("samples", header.samples.len()));
+        let (ploidy, alleles) = (("ploidy", header.ploidy), ("alleles", header.max_alleles));
         let number = ElementType::Number;
         let arrays: [(_, _, &[_]); 7] = [
             ("variant_contig", number(DataType::I32), &[variants]),
@@ -78,12 +71,18 @@ impl VczWriter {
             ("call_genotype_mask", number(DataType::Bool), &[variants, samples, ploidy]),
             ("call_genotype_phased", number(DataType::Bool), &[variants, samples]),
         ];
-        let start = |(name, element, axes): (&str, ElementType, &[(&str, usize, usize)])| {
-            let (names, shape, chunks): (Vec<_>, Vec<_>, Vec<_>) = axes.iter().copied().collect();
-            Appender::new(&draft, name, ArraySpec::new(&shape, &chunks, element).named(&names), profile.for_genotypes())
+        let start = |(name, element, axes): (&str, ElementType, &[Axis])| {
+            Appender::new(&draft, name, header.layout.spec(axes, element), compressor)
         };
         let arrays = arrays.into_iter().map(start).collect::<Result<_>>()?;
-        Ok(Self { index: RegionIndex::new(header.variant_chunk), header, profile, arrays, last: (0, 0), draft })
+        Ok(Self {
+            index: RegionIndex::new(header.layout.variant_chunk()),
+            header,
+            compressor,
+            arrays,
+            last: (0, 0),
+            draft,
+        })
     }
 
     /// Adds the next variants.
@@ -144,27 +143,9 @@ impl VczWriter {
 
     /// Writes the rest and commits the store.
     pub fn finish(self) -> Result<()> {
-        let (Header { samples, contigs, sample_chunk, .. }, compressor) = (self.header, self.profile.for_genotypes());
+        let Header { samples, contigs, layout, .. } = self.header;
         self.arrays.into_iter().try_for_each(|array| array.finish(Attributes::new()))?;
-        self.index.write(&self.draft, compressor)?;
-        let lengths: Option<Vec<i64>> = contigs.iter().map(|contig| contig.length.map(u64::cast_signed)).collect();
-        let mut lists = vec![
-            ("sample_id", "samples", sample_chunk, Values::Text(samples)),
-            ("filter_id", "filters", 1, Values::Text(vec!["PASS".into()])),
-            (
-                "contig_id",
-                "contigs",
-                contigs.len(),
-                Values::Text(contigs.iter().map(|contig| contig.name.clone()).collect()),
-            ),
-        ];
-        lists.extend(lengths.map(|lengths| ("contig_length", "contigs", contigs.len(), Values::from(lengths))));
-        for (name, axis, chunk, values) in lists {
-            let element = values.data_type().map_or(ElementType::Utf8, ElementType::Number);
-            let spec = ArraySpec::new(&[values.len()], &[chunk], element).named(&[axis]);
-            Appender::write(&self.draft, name, spec, compressor, &values, Attributes::new())?;
-        }
-        let source = concat!("cytearc-engine-", env!("CARGO_PKG_VERSION"));
-        self.draft.commit(attributes(json!({"vcf_zarr_version": "0.4", "source": source})))
+        self.index.write(&self.draft, self.compressor)?;
+        layout.commit(self.draft, samples, &contigs, &[("PASS".into(), "All filters passed".into())], Attributes::new())
     }
 }

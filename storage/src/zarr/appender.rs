@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use cytearc_codecs::{Compressor, Encoder};
+use cytearc_codecs::{Compressor, Encoder, Encoding};
 
 use super::region::{chunk_box, copy_overlap, grid_points};
 use super::{ArraySpec, ArrayWriter, Attributes, text};
@@ -11,18 +11,18 @@ impl ArraySpec {
     pub fn encode_chunk(
         &self,
         encoder: &mut Encoder,
-        compressor: Compressor,
+        encoding: &Encoding,
         at: &[usize],
         values: &Values,
         region: &[Range<usize>],
     ) -> Result<Vec<u8>> {
-        let (encoding, chunk) = (self.encoding(compressor), chunk_box(at, &self.chunks));
+        let chunk = chunk_box(at, &self.chunks);
         if chunk == region {
-            return Ok(encoder.encode(&encoding, &text::to_bytes(self.element, values))?);
+            return Ok(encoder.encode(encoding, &text::to_bytes(self.element, values))?);
         }
         let mut padded = Values::blank(self.element.data_type(), self.chunk_len());
         copy_overlap(values, region, &mut padded, &chunk);
-        Ok(encoder.encode(&encoding, &text::to_bytes(self.element, &padded))?)
+        Ok(encoder.encode(encoding, &text::to_bytes(self.element, &padded))?)
     }
 }
 
@@ -95,8 +95,7 @@ impl Appender {
         let mut region = spec.all();
         region[0] = spec.extent(0, spec.grid()[0] - 1);
         for at in grid_points(spec.chunks_in(&region)) {
-            let chunk =
-                spec.encode_chunk(&mut self.encoder, self.writer.encoding().compressor, &at, &self.band, &region)?;
+            let chunk = spec.encode_chunk(&mut self.encoder, &self.writer.encoding(), &at, &self.band, &region)?;
             self.writer.put(&at, chunk)?;
         }
         Ok(())

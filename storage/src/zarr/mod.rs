@@ -26,11 +26,27 @@ pub use stamp::FORMAT_VERSION;
 pub use stream::{Chunk, ChunkStream};
 pub use writer::ArrayWriter;
 
+/// The flavour of Zarr in which a store is written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Dialect {
+    /// Zarr v3.
+    #[default]
+    V3,
+    /// Zarr v3 with an identity transpose before the sharding codec. zarr-python then takes each shard for
+    /// a chunk, without which vcztools mixes up the two and prints wrong records.
+    V3WholeShards,
+    /// Zarr v2, for readers that know no other. It has no shards, and no checksums that they could all read.
+    V2,
+}
+
 /// The attributes of a group or an array.
 pub type Attributes = serde_json::Map<String, serde_json::Value>;
 
 /// The name of a Zarr v3 node's metadata.
 pub(crate) const METADATA: &str = "zarr.json";
+
+/// The attribute in which Zarr v2 keeps an array's dimension names.
+const DIMENSIONS: &str = "_ARRAY_DIMENSIONS";
 
 /// The fields of a `json!({..})` object.
 pub fn attributes(object: serde_json::Value) -> Attributes {

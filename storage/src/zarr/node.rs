@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::metadata::Metadata;
 use super::stamp::{self, Document};
-use super::{Array, Attributes, METADATA};
+use super::{Array, Attributes, DIMENSIONS, METADATA};
 use crate::draft::CLAIM;
 use crate::io::{Bytes, LocalStore, Store, join};
 use crate::{Context, Error, Result};
@@ -41,13 +41,13 @@ impl Node {
         for name in [METADATA, ".zarray", ".zgroup"] {
             let key = join(path, name);
             let Some(bytes) = store.get(&key)? else { continue };
-            let Document { fields, mut attributes, format, sealed } = stamp::open(&bytes, &store.place(&key))?;
+            let Document { fields, mut attributes, mut format, sealed } = stamp::open(&bytes, &store.place(&key))?;
             let attributes_key = join(path, ".zattrs");
             if name != METADATA
                 && let Some(bytes) = store.get(&attributes_key)?
             {
                 attributes = stamp::parse_json(&bytes, &store.place(&attributes_key))?;
-                attributes.remove(stamp::ATTRIBUTE);
+                format = stamp::take_format(&mut attributes, &store.place(&attributes_key))?;
             }
             let (store, path) = (store.clone(), path.to_owned());
             if name == ".zgroup" || fields["node_type"] == "group" {
@@ -56,7 +56,7 @@ impl Node {
             }
             let metadata = match name {
                 METADATA => Metadata::from_v3(fields),
-                _ => Metadata::from_v2(fields, attributes.remove("_ARRAY_DIMENSIONS")),
+                _ => Metadata::from_v2(fields, attributes.remove(DIMENSIONS)),
             };
             let metadata = metadata.map_err(|problem| {
                 Error::invalid(

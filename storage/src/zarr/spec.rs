@@ -5,6 +5,8 @@ use cytearc_codecs::{Compressor, Encoding, Shuffle, Stream};
 use cytearc_layout::DataType;
 use serde_json::{Value, json};
 
+use super::Dialect;
+
 /// What an array's elements are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ElementType {
@@ -120,19 +122,19 @@ impl ArraySpec {
         (chunk.iter().zip(&per_object).map(|(at, count)| at / count).collect(), slot)
     }
 
-    /// How its chunks are written under `compressor`: always with a checksum.
-    pub fn encoding(&self, compressor: Compressor) -> Encoding {
+    /// How its chunks are written under `compressor`.
+    pub(super) fn encoding(&self, compressor: Compressor, dialect: Dialect) -> Encoding {
         let compressor = match (self.element, compressor) {
             (ElementType::Utf8, Compressor::Blosc { stream, .. }) => {
                 Compressor::Blosc { stream, shuffle: Shuffle::None }
             }
             _ => compressor,
         };
-        Encoding { compressor, item_size: self.element.size(), checksum: true }
+        Encoding { compressor, item_size: self.element.size(), checksum: dialect != Dialect::V2 }
     }
 
     /// Its Zarr v3 metadata, without attributes.
-    pub(super) fn to_json(&self, encoding: &Encoding) -> Value {
+    pub(super) fn to_json(&self, encoding: &Encoding, dialect: Dialect) -> Value {
         let little_endian = named("bytes", json!({"endian": "little"}));
         let (data_type, fill, first_codec) = match self.element {
             ElementType::Number(DataType::Bool) => (json!("bool"), json!(false), little_endian.clone()),
@@ -151,7 +153,12 @@ impl ArraySpec {
             let sharding = json!({
                 "chunk_shape": self.chunks, "codecs": codecs, "index_codecs": [little_endian, checksum], "index_location": "end",
             });
-            codecs = json!([named("sharding_indexed", sharding)]);
+            let identity = named("transpose", json!({"order": (0..self.shape.len()).collect::<Vec<_>>()}));
+            codecs = (dialect == Dialect::V3WholeShards)
+                .then_some(identity)
+                .into_iter()
+                .chain([named("sharding_indexed", sharding)])
+                .collect();
         }
         let mut fields = json!({
             "zarr_format": 3, "node_type": "array", "shape": self.shape, "data_type": data_type, "fill_value": fill,
@@ -163,6 +170,25 @@ impl ArraySpec {
             fields["dimension_names"] = json!(names);
         }
         fields
+    }
+
+    /// Its `.zarray`. The fill value is null, as xarray would mask any other.
+    pub(super) fn to_v2_json(&self, encoding: &Encoding) -> Value {
+        let (dtype, filters) = match self.element {
+            ElementType::Number(data_type) => (data_type.code().into(), Value::Null),
+            ElementType::Utf8 => ("|O".into(), json!([{"id": "vlen-utf8"}])),
+            ElementType::Utf32(width) | ElementType::Bytes(width) => (format!("<U{width}"), Value::Null),
+        };
+        let compressor = compressor_json(encoding).map(|mut codec| {
+            let mut fields = super::attributes(codec["configuration"].take());
+            fields.insert("id".into(), json!(codec["name"].as_str().map(|name| name.trim_start_matches("numcodecs."))));
+            if let Compressor::Blosc { shuffle, .. } = encoding.compressor {
+                fields.remove("typesize");
+                fields.insert("shuffle".into(), json!(shuffle as u8));
+            }
+            fields
+        });
+        json!({"zarr_format": 2, "shape": self.shape, "chunks": self.chunks, "dtype": dtype, "fill_value": null, "order": "C", "filters": filters, "compressor": compressor})
     }
 }
 

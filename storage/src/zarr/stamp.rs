@@ -13,7 +13,7 @@ use crate::{Error, Result};
 /// The version of the store format that is written, and the newest that is read.
 pub const FORMAT_VERSION: u64 = 1;
 
-pub(super) const ATTRIBUTE: &str = "cytearc-engine";
+const ATTRIBUTE: &str = "cytearc-engine";
 /// Our documents begin and end as no JSON library's do. One flipped bit cannot hide both marks.
 const OPENING: &str = r#"{ "attributes": { "cytearc-engine": { "crc32c": ""#;
 const CLOSING: &str = " }\n\n";
@@ -28,6 +28,26 @@ pub(crate) fn seal(fields: Value, mut attributes: Attributes) -> Bytes {
     let (attributes, fields) = (members(attributes), members(super::attributes(fields)));
     let rest = format!("\", \"format\": {FORMAT_VERSION} }}{attributes} }}{fields}{CLOSING}");
     format!("{OPENING}{:08x}{rest}", crc32c::crc32c(rest.as_bytes())).into()
+}
+
+/// The two documents of a Zarr v2 node, with the one named `name` last. A group gets the format version.
+pub(crate) fn v2_documents(
+    name: &'static str,
+    fields: &Value,
+    mut attributes: Attributes,
+) -> Vec<(&'static str, Bytes)> {
+    attributes.extend((name == ".zgroup").then(|| (ATTRIBUTE.into(), serde_json::json!({"format": FORMAT_VERSION}))));
+    vec![(".zattrs", Value::Object(attributes).to_string().into()), (name, fields.to_string().into())]
+}
+
+/// Removes the stamp from `attributes` and returns its version, unless that is too new.
+pub(super) fn take_format(attributes: &mut Attributes, place: &str) -> Result<Option<u64>> {
+    match attributes.remove(ATTRIBUTE).and_then(|stamp| stamp["format"].as_u64()) {
+        Some(found) if found > FORMAT_VERSION => {
+            Err(Error::NewerFormat { place: place.into(), found, known: FORMAT_VERSION })
+        }
+        format => Ok(format),
+    }
 }
 
 /// A document that has been checked, without its stamp.
@@ -45,10 +65,7 @@ pub(super) fn parse_json(bytes: &[u8], place: &str) -> Result<Attributes> {
 pub(super) fn open(bytes: &[u8], place: &str) -> Result<Document> {
     let mut fields = parse_json(bytes, place)?;
     let mut attributes = fields.remove("attributes").map(super::attributes).unwrap_or_default();
-    let format = attributes.remove(ATTRIBUTE).and_then(|stamp| stamp["format"].as_u64());
-    if let Some(found) = format.filter(|&found| found > FORMAT_VERSION) {
-        return Err(Error::NewerFormat { place: place.into(), found, known: FORMAT_VERSION });
-    }
+    let format = take_format(&mut attributes, place)?;
     let body = bytes.strip_prefix(OPENING.as_bytes());
     let sealed = body
         .and_then(|body| body.split_at_checked(DIGITS))

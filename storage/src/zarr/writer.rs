@@ -5,7 +5,7 @@ use cytearc_codecs::{AlignedBuffer, Compressor, Encoding};
 
 use super::metadata::check_geometry;
 use super::shard::ShardIndex;
-use super::{ArraySpec, Attributes, ElementType, METADATA, stamp};
+use super::{ArraySpec, Attributes, DIMENSIONS, Dialect, ElementType, METADATA, stamp};
 use crate::io::{Bytes, Pending, Store, Write, join};
 use crate::{Draft, Error, Result};
 
@@ -22,6 +22,7 @@ pub struct ArrayWriter {
     path: String,
     spec: ArraySpec,
     encoding: Encoding,
+    dialect: Dialect,
     open: BTreeMap<Vec<usize>, OpenObject>,
     chunks: usize,
     held: usize,
@@ -44,20 +45,21 @@ impl ArrayWriter {
     /// Starts an array at `path`.
     pub fn new(draft: &Draft, path: &str, spec: ArraySpec, compressor: Compressor) -> Result<Self> {
         let store = draft.writer_of(path)?.clone();
-        let written_type = if matches!(spec.element, ElementType::Bytes(_)) {
-            Err("byte strings are not written".into())
-        } else {
-            Ok(())
+        let (dialect, is_bytes) = (draft.dialect, matches!(spec.element, ElementType::Bytes(_)));
+        let written_type = match is_bytes || dialect == Dialect::V2 && spec.shards.is_some() {
+            true => Err("byte strings are never written, nor shards in Zarr v2".into()),
+            false => Ok(()),
         };
         written_type
             .and_then(|()| check_geometry(&spec))
             .map_err(|problem| Error::invalid(store.place(path), problem))?;
-        let (encoding, open) = (spec.encoding(compressor), BTreeMap::new());
+        let (encoding, open) = (spec.encoding(compressor, dialect), BTreeMap::new());
         Ok(Self {
             store,
             path: path.into(),
             spec,
             encoding,
+            dialect,
             open,
             chunks: 0,
             held: 0,
@@ -121,8 +123,13 @@ impl ArrayWriter {
             let end = if object.missing == 0 { buffer.len() } else { buffer.len() / PAGE * PAGE };
             object.unwritten.push(Bytes::copy_from_slice(&buffer[end..]));
             if end > start {
-                let key = at.iter().fold(join(&self.path, "c"), |key, at| format!("{key}/{at}"));
-                parts.push((key, object.written, start..end));
+                let numbers = at.iter().map(usize::to_string);
+                let name = match self.dialect {
+                    Dialect::V2 if at.is_empty() => "0".into(),
+                    Dialect::V2 => numbers.collect::<Vec<_>>().join("."),
+                    _ => numbers.fold("c".into(), |name, number| format!("{name}/{number}")),
+                };
+                parts.push((join(&self.path, &name), object.written, start..end));
                 object.written += (end - start) as u64;
             }
         }
@@ -147,7 +154,7 @@ impl ArrayWriter {
     }
 
     /// Writes the rest, then the metadata with these attributes.
-    pub fn finish(mut self, attributes: Attributes) -> Result<()> {
+    pub fn finish(mut self, mut attributes: Attributes) -> Result<()> {
         self.write_batch()?;
         self.wait()?;
         let expected: usize = self.spec.grid().iter().product();
@@ -155,7 +162,14 @@ impl ArrayWriter {
             let problem = format!("{} of its {expected} chunks were written", self.chunks);
             return Err(Error::invalid(self.store.place(&self.path), problem));
         }
-        self.store.put(&join(&self.path, METADATA), stamp::seal(self.spec.to_json(&self.encoding), attributes))
+        let documents = match self.dialect {
+            Dialect::V2 => {
+                attributes.extend(self.spec.dimension_names.clone().map(|names| (DIMENSIONS.into(), names.into())));
+                stamp::v2_documents(".zarray", &self.spec.to_v2_json(&self.encoding), attributes)
+            }
+            dialect => vec![(METADATA, stamp::seal(self.spec.to_json(&self.encoding, dialect), attributes))],
+        };
+        documents.into_iter().try_for_each(|(name, bytes)| self.store.put(&join(&self.path, name), bytes))
     }
 }
 

@@ -40,7 +40,7 @@ proptest! {
         fastrand::Rng::with_seed(seed).shuffle(&mut chunks);
         let (all, mut encoder) = (Values::from(expected.clone()), Encoder::default());
         for at in chunks {
-            writer.put(&at, spec.encode_chunk(&mut encoder, Compressor::BLOSC_LZ4, &at, &all, &spec.all()).unwrap()).unwrap();
+            writer.put(&at, spec.encode_chunk(&mut encoder, &writer.encoding(), &at, &all, &spec.all()).unwrap()).unwrap();
         }
         writer.finish(Attributes::new()).unwrap();
         draft.commit(Attributes::new()).unwrap();

@@ -2,6 +2,7 @@
 
 mod counts;
 mod repack;
+mod variants;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,8 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Counts(counts::Options),
+    Vcf(variants::VcfOptions),
+    Allel(variants::AllelOptions),
     Repack(repack::Options),
 }
 
@@ -28,6 +31,8 @@ fn main() -> ExitCode {
     let Arguments { command, common } = Arguments::parse();
     cytearc_cli::run(&common, |context| match command {
         Command::Counts(options) => counts::run(options, &common, context),
+        Command::Vcf(options) => variants::vcf(options, &common, context),
+        Command::Allel(options) => variants::allel(options, &common, context),
         Command::Repack(options) => repack::run(options, &common, context),
     })
 }

@@ -1,8 +1,10 @@
 use std::path::PathBuf;
 
-use cytearc_cli::{Common, PolicyOptions, count};
+use cytearc_cli::{Common, PolicyOptions};
 use cytearc_convert::repack::{RepackOptions, repack};
 use cytearc_storage::{Context, Result};
+
+use crate::variants::LayoutOptions;
 
 /// Write a count store or a VCZ again, with another profile, layout or chunking
 #[derive(clap::Args)]
@@ -13,21 +15,16 @@ pub struct Options {
     output: PathBuf,
     #[command(flatten)]
     policy: PolicyOptions,
-    /// For a VCZ, the variants in a chunk [default: as in the input]
-    #[arg(long, value_name = "N", value_parser = count)]
-    variant_chunk: Option<usize>,
-    /// For a VCZ, the samples in a chunk [default: as in the input]
-    #[arg(long, value_name = "N", value_parser = count)]
-    sample_chunk: Option<usize>,
+    #[command(flatten)]
+    layout: LayoutOptions,
 }
 
 pub fn run(options: Options, common: &Common, context: &Context) -> Result<()> {
-    let (Options { input, output, policy, variant_chunk, sample_chunk }, &Common { profile, overwrite, .. }) =
-        (options, common);
+    let Options { input, output, policy, layout } = options;
     repack(
         &input,
         &output,
-        &RepackOptions { profile, policy: policy.policy()?, variant_chunk, sample_chunk, overwrite },
+        &RepackOptions { layout: layout.layout(common), policy: policy.policy()?, overwrite: common.overwrite },
         context,
     )?;
     log::info!("wrote {}", output.display());

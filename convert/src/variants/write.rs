@@ -1,0 +1,254 @@
+//! The second step: each array, from its column.
+
+use std::sync::PoisonError;
+
+use cytearc_codecs::{Compressor, Encoder, Encoding};
+use cytearc_storage::parallel::Workers;
+use cytearc_storage::vcz::{Axis, Contig, Layout, RegionIndex};
+use cytearc_storage::zarr::{ArraySpec, ArrayWriter, Attributes, ElementType, attributes, grid_points};
+use cytearc_storage::{Context, DataType, Draft, Error, Result, choices};
+use serde_json::json;
+
+use super::Imported;
+use super::arrays::{Content, Planned, plan};
+use super::fill::Filler;
+use super::genotypes::CallChunks;
+use super::order::{Reader, Sorted};
+use super::records::Records;
+use super::schema::fixed;
+
+/// Unless a variant chunk was asked for, it is halved until no chunk decodes to more than this.
+const LARGEST_CHUNK: usize = 1 << 30;
+/// About the rows that a task takes, which is several batches.
+const TASK_ROWS: usize = 4096;
+
+pub(super) fn write(records: Records, draft: Draft, compressor: Compressor, context: &Context) -> Result<Imported> {
+    let Records { options, schema, spool, regions, samples, mut gathered } = records;
+    let (schema, samples) = (schema.into_inner().unwrap_or_else(PoisonError::into_inner), samples.unwrap_or_default());
+    let ((contig_order, contig_ranks), (filter_order, filter_ranks)) =
+        (schema.contigs.ranked(), schema.filters.ranked());
+    let contigs: Vec<_> = contig_order
+        .iter()
+        .map(|&at| &schema.contigs.entries[at])
+        .map(|(name, _, length)| Contig { name: name.clone(), length: *length })
+        .collect();
+    if let Some(region) = regions.iter().find(|region| !schema.contigs.contains(&region.contig)) {
+        let problem = format!(
+            "the input has no contig '{}': choose from {}",
+            region.contig,
+            choices(contigs.iter().map(|contig| &contig.name))
+        );
+        return Err(Error::invalid(draft.store().location(), problem));
+    }
+    let context = context.holding(spool.resident() + gathered.index_bytes);
+    let sorted = Sorted::new(gathered.batches, &contig_ranks, &context)?;
+    let size = Imported { variants: sorted.rows(), samples: samples.len() };
+
+    gathered.seen.resize(schema.columns.len(), Default::default());
+    let arrays = plan(&schema, &gathered.seen, size.samples, size.samples.div_ceil(options.layout.sample_chunk()));
+    let mut writer = Writer {
+        draft: &draft,
+        compressor,
+        layout: options.layout,
+        sorted: &sorted,
+        size,
+        context: context.holding(sorted.bytes()),
+    };
+    while options.layout.variant_chunk.is_none()
+        && writer.layout.variant_chunk() > 1
+        && arrays.iter().any(|array| decoded_bytes(array, &writer.spec(array)) > LARGEST_CHUNK)
+    {
+        writer.layout.variant_chunk = Some(writer.layout.variant_chunk() / 2);
+    }
+    let weight = |array: &Planned| writer.spec(array).grid().iter().product::<usize>() as u64;
+    context.progress.begin("writing arrays", arrays.iter().map(weight).sum());
+    for array in &arrays {
+        writer.write(array, if array.content == Content::Contig { &contig_ranks } else { &filter_ranks })?;
+    }
+    writer.write_region_index(&contig_ranks)?;
+
+    let filter = |&at: &usize| {
+        let (name, _, description) = &schema.filters.entries[at];
+        (
+            name.clone(),
+            description.clone().unwrap_or_else(|| if at == 0 { "All filters passed".into() } else { String::new() }),
+        )
+    };
+    let (filters, layout): (Vec<_>, _) = (filter_order.iter().map(filter).collect(), writer.layout);
+    layout
+        .commit(draft, samples, &contigs, &filters, attributes(json!({"vcf_meta_information": schema.meta})))
+        .map(|()| size)
+}
+
+/// At most the bytes that a chunk decodes to.
+fn decoded_bytes(array: &Planned, spec: &ArraySpec) -> usize {
+    let (size, text) =
+        if spec.element == ElementType::Utf8 { (5, spec.chunks[0] * array.longest) } else { (spec.element.size(), 0) };
+    spec.chunks.iter().fold(size, |bytes, &len| bytes.saturating_mul(len)).saturating_add(text)
+}
+
+struct Writer<'a> {
+    draft: &'a Draft,
+    compressor: Compressor,
+    layout: Layout,
+    sorted: &'a Sorted,
+    size: Imported,
+    context: Context,
+}
+
+#[derive(Default)]
+struct Scratch {
+    reader: Reader,
+    encoder: Encoder,
+    bytes: Vec<u8>,
+    calls: CallChunks,
+}
+
+impl Writer<'_> {
+    fn axes<'p>(&self, array: &'p Planned) -> Vec<Axis<'p>> {
+        let samples = array.per_sample.then_some(("samples", self.size.samples));
+        [Some(("variants", self.size.variants)), samples, array.last_axis.as_ref().map(|(name, len)| (&name[..], *len))]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    fn spec(&self, array: &Planned) -> ArraySpec {
+        self.layout.spec(&self.axes(array), array.element)
+    }
+
+    fn write(&self, array: &Planned, ranks: &[usize]) -> Result<()> {
+        let (spec, axes, flag) = (self.spec(array), self.axes(array), ElementType::Number(DataType::Bool));
+        let mut outputs = vec![(array.name.clone(), spec.clone())];
+        if array.content == Content::Calls {
+            outputs.extend(
+                [("mask", &axes[..]), ("phased", &axes[..2])]
+                    .map(|(suffix, axes)| (format!("{}_{suffix}", array.name), self.layout.spec(axes, flag))),
+            );
+        }
+        let mut writers: Vec<_> = outputs
+            .into_iter()
+            .map(|(name, spec)| ArrayWriter::new(self.draft, &name, spec, self.compressor))
+            .collect::<Result<_>>()?;
+        let encodings: Vec<Encoding> = writers.iter().map(ArrayWriter::encoding).collect();
+
+        // Numbers are encoded as they come, and do not compress to more than their entries take.
+        let entries = spec.chunks[0] * array.longest;
+        let held = match array.content {
+            Content::Calls => decoded_bytes(array, &spec) * 5 / 4,
+            Content::Text => 3 * decoded_bytes(array, &spec),
+            _ => 2 * entries + decoded_bytes(array, &spec) / spec.chunks[0],
+        };
+        let step = || format!("writing {} in chunks of {:?}", array.name, spec.chunks);
+        let workers = self.context.resources.workers_for(
+            ArrayWriter::MEMORY,
+            (held + entries.min(16 << 20) + (4 << 20)) as u64,
+            step,
+        );
+        let remedy = Some("lower --variant-chunk or --sample-chunk".into());
+        let workers = workers.map_err(|refusal| cytearc_layout::OverBudget { remedy, ..refusal })?;
+
+        let (grid, together) = (spec.grid(), (TASK_ROWS / spec.chunks[0]).min((1 << 20) / entries.max(1)).max(1));
+        let sample_chunks = if array.per_sample { grid[1] } else { 1 };
+        Workers::new(workers)
+            .backlog(4 << 20, |chunks: &Vec<(usize, Vec<usize>, Vec<u8>)>| {
+                chunks.iter().map(|chunk| chunk.2.len() + 64).sum()
+            })
+            .map(
+                grid_points(vec![0..grid[0].div_ceil(together), 0..sample_chunks]),
+                |scratch: &mut Scratch, task| {
+                    let mut encoded = Vec::new();
+                    for row in task[0] * together..grid[0].min((task[0] + 1) * together) {
+                        let at = [row, task[1], 0];
+                        let chunks = self.encode(scratch, array, &spec, &encodings, ranks, at)?;
+                        let axes = |output: usize| if output == 2 { 2 } else { grid.len() };
+                        encoded.extend(
+                            chunks
+                                .into_iter()
+                                .enumerate()
+                                .map(|(output, bytes)| (output, at[..axes(output)].to_vec(), bytes)),
+                        );
+                        self.context.progress.advance(1);
+                    }
+                    Ok(encoded)
+                },
+                |chunks| chunks.into_iter().try_for_each(|(output, at, bytes)| writers[output].put(&at, bytes)),
+            )?;
+        writers.into_iter().try_for_each(|writer| {
+            writer.finish(Attributes::from_iter([("description".into(), json!(array.description))]))
+        })
+    }
+
+    /// The chunk at `at` of each array that the column gives.
+    fn encode(
+        &self,
+        scratch: &mut Scratch,
+        array: &Planned,
+        spec: &ArraySpec,
+        encodings: &[Encoding],
+        ranks: &[usize],
+        at: [usize; 3],
+    ) -> Result<Vec<Vec<u8>>> {
+        let Scratch { reader, encoder, bytes, calls } = scratch;
+        let (mut rows, bucket) = (spec.extent(0, at[0]), array.bucket + at[1]);
+        let (samples, row_len) =
+            (if array.per_sample { spec.extent(1, at[1]).len() } else { 1 }, spec.chunk_len() / spec.chunks[0]);
+        if array.content == Content::Calls {
+            calls.reset(&spec.chunks, samples, spec.element.size());
+            self.sorted.for_each(reader, bucket, rows, |row, entry| calls.put(row, entry))?;
+            return encodings
+                .iter()
+                .zip(&calls.planes)
+                .map(|(encoding, planes)| Ok(encoder.encode_planes(encoding, planes)?))
+                .collect();
+        }
+
+        let filler = Filler { array, width: array.last_axis.as_ref().map_or(1, |axis| axis.1), samples, ranks };
+        // Zeros are also what an empty string is: its length.
+        let (size, mut hint) = (if spec.element == ElementType::Utf8 { 4 } else { spec.element.size() }, 0);
+        let mut push_row = |bytes: &mut Vec<u8>| {
+            let filled = rows
+                .next()
+                .map(|row| self.sorted.entry(reader, bucket, row, &mut hint).map(|entry| filler.push_row(entry, bytes)))
+                .transpose()?;
+            bytes.resize(bytes.len() + size * (row_len - filled.map_or(0, |()| samples * filler.width)), 0);
+            Ok::<(), Error>(())
+        };
+        bytes.clear();
+        if spec.element == ElementType::Utf8 {
+            bytes.extend((spec.chunk_len() as u32).to_le_bytes());
+            (0..spec.chunks[0]).try_for_each(|_| push_row(bytes))?;
+            return Ok(vec![encoder.encode(&encodings[0], bytes)?]);
+        }
+        let mut used = 0;
+        let chunk = encoder.encode_in_parts(&encodings[0], spec.chunk_len(), |mut part| {
+            while !part.is_empty() {
+                if used == bytes.len() {
+                    bytes.clear();
+                    used = 0;
+                    push_row(bytes)?;
+                }
+                let len = part.len().min(bytes.len() - used);
+                part.split_off_mut(..len).expect("it is that long").copy_from_slice(&bytes[used..used + len]);
+                used += len;
+            }
+            Ok::<(), Error>(())
+        });
+        Ok(vec![chunk?])
+    }
+
+    fn write_region_index(&self, contig_ranks: &[usize]) -> Result<()> {
+        let (mut index, mut readers) =
+            (RegionIndex::new(self.layout.variant_object()), <[(Reader, usize); 3]>::default());
+        for row in 0..self.size.variants {
+            let mut numbers = [0; 3];
+            for ((number, (reader, hint)), column) in
+                numbers.iter_mut().zip(&mut readers).zip([fixed::CONTIG, fixed::POSITION, fixed::LENGTH])
+            {
+                *number = self.sorted.entry(reader, column, row, hint)?.integers().next().unwrap_or(1);
+            }
+            index.push(contig_ranks[numbers[0] as usize] as i64, numbers[1], numbers[2]);
+        }
+        index.write(self.draft, self.compressor)
+    }
+}
