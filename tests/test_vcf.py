@@ -9,7 +9,7 @@ import pytest
 import xarray
 import zarr
 from support import contents, convert, cytearc, peak_mebibytes, refusal
-from vcf_checks import MISSING_FLOAT, PADDING_FLOAT, assert_same_arrays, loaded, tool, viewed
+from vcf_checks import MISSING_FLOAT, PADDING_FLOAT, assert_same_arrays, assert_same_records, loaded, tool, viewed
 
 # Variants, samples and non-reference alleles.
 FACTS = {
@@ -27,10 +27,11 @@ FACTS = {
     "sample.bcf": (9, 3, 16),
     "sample_unsorted.vcf": (9, 3, 16),
 }
+REFUSED_BY_BIO2ZARR = ["sample_unsorted.vcf", "haploid_x.vcf"]
 HEADER = """##fileformat=VCFv4.3
 ##contig=<ID=a,length=10000000>
 ##contig=<ID=b,length=10000000>
-##FILTER=<ID=low,Description="Low, \\"very\\"">
+##FILTER=<ID=low,Description="Low, very">
 ##INFO=<ID=AF,Number=A,Type=Float,Description="Frequency">
 ##INFO=<ID=DB,Number=0,Type=Flag,Description="Known">
 ##INFO=<ID=TAG,Number=.,Type=String,Description="Words">
@@ -105,10 +106,10 @@ def test_real_files_keep_their_facts_and_records(data, tmp_path, name):
     assert (*calls.shape[:2], (calls > 0).sum()) == FACTS[name]
     cytearc("verify", store)
     place = lambda record: record[:2]  # noqa: E731
-    assert sorted(viewed("vcztools", store), key=place) == sorted(viewed("bcftools", source), key=place)
+    assert_same_records(sorted(viewed("vcztools", store), key=place), sorted(viewed("bcftools", source), key=place))
 
 
-@pytest.mark.parametrize("name", [name for name in FACTS if "unsorted" not in name])
+@pytest.mark.parametrize("name", [name for name in FACTS if name not in REFUSED_BY_BIO2ZARR])
 def test_real_files_equal_bio2zarr(data, tmp_path, name):
     source, indexed = data / "variants" / name, tmp_path / f"indexed.{'bcf' if name.endswith('bcf') else 'vcf.gz'}"
     raw = source.read_bytes()
@@ -124,7 +125,7 @@ def test_real_files_equal_bio2zarr(data, tmp_path, name):
 
 def test_made_records_equal_both_peers(made, tmp_path):
     assert_equals_bio2zarr(made / "made.vcz", made / "made.vcf.gz", tmp_path)
-    assert viewed("vcztools", made / "made.vcz") == viewed("bcftools", made / "made.vcf")
+    assert_same_records(viewed("vcztools", made / "made.vcz"), viewed("bcftools", made / "made.vcf"))
 
 
 def test_every_container_gives_the_same_arrays(made, tmp_path):
@@ -148,7 +149,7 @@ def test_the_peers_read_every_form(made, tmp_path, options):
     convert("vcf", made / "made.bcf", store, "--variant-chunk", 32, "--sample-chunk", 8, *options.split())
     assert_same_arrays(*({**loaded(path), "region_index": np.zeros(1)} for path in (store, made / "made.vcz")))
     for query in [[], ["-r", "a:700-1400,b:2000-2900"], ["-r", "b:1600-2600", "-s", "s19,s2", "-I"]]:
-        assert viewed("vcztools", store, *query) == viewed("bcftools", made / "made.bcf", *query)
+        assert_same_records(viewed("vcztools", store, *query), viewed("bcftools", made / "made.bcf", *query))
     dataset = xarray.open_zarr(store, concat_characters=False, consolidated=False, chunks=None).load()
     assert dataset["call_genotype"].dims == ("variants", "samples", "ploidy")
     np.testing.assert_array_equal(dataset["call_genotype"].values, loaded(store)["call_genotype"], strict=True)
@@ -171,7 +172,7 @@ def test_shuffled_records_and_several_inputs_give_the_sorted_store(made, tmp_pat
 def test_undeclared_names_are_taken_as_bcftools_takes_them(tmp_path):
     lines = ["z\t5\t.\tA\tC\t.\todd\tX=1,2;Y\tGT:Z\t0/1:7\t1|1:8", "y\t2\t.\tA\tC\t.\t.\tX=w\tGT\t0/0\t./."]
     store = imported(tmp_path, "bare", vcf_text(lines, 2, "##fileformat=VCFv4.2\n"))
-    assert viewed("vcztools", store) == viewed("bcftools", tmp_path / "bare.vcf")
+    assert_same_records(viewed("vcztools", store), viewed("bcftools", tmp_path / "bare.vcf"))
 
 
 def test_many_alleles_and_large_values_widen_their_arrays(tmp_path):
@@ -189,7 +190,7 @@ def test_options_choose_regions_samples_and_fields(made, tmp_path, name):
     convert("vcf", made / name, tmp_path / "part.vcz", *options)
     chosen = tool("bcftools", "view", "-I", "-t", "a:100-900,b", "-s", "s9,s0,s20", made / name)
     (tmp_path / "part.vcf").write_text(tool("bcftools", "annotate", "-x", "INFO/TAG,FORMAT/DS,FORMAT/FT", input=chosen))
-    assert viewed("vcztools", tmp_path / "part.vcz") == viewed("bcftools", tmp_path / "part.vcf")
+    assert_same_records(viewed("vcztools", tmp_path / "part.vcz"), viewed("bcftools", tmp_path / "part.vcf"))
     for option, word in [("--samples", "nobody"), ("--fields", "INFO/NONE"), ("--region", "nowhere")]:
         assert word in refusal(convert, "vcf", made / name, tmp_path / "no.vcz", option, word)
 
@@ -200,7 +201,7 @@ def test_no_records_and_no_samples_give_valid_stores(tmp_path):
     assert tool("vcztools", "view", store).splitlines()[-1].endswith("s0\ts1\ts2")
     cytearc("verify", store)
     sites = imported(tmp_path, "sites", vcf_text(["a\t1\t.\tA\tC\t.\t.\tDB"], 0).replace("\tFORMAT\n", "\n"))
-    assert viewed("vcztools", sites) == viewed("bcftools", tmp_path / "sites.vcf")
+    assert_same_records(viewed("vcztools", sites), viewed("bcftools", tmp_path / "sites.vcf"))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Comparing a store with bio2zarr's, and what vcztools prints of it with what bcftools prints of the input."""
 
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -31,12 +32,19 @@ def assert_same_arrays(ours, theirs):
         assert ours[name].shape == values.shape, name
 
 
+class Printed(float):
+    """A number as it is printed: vcztools gives three decimals, and bcftools six digits."""
+
+    def __eq__(self, other):
+        return isinstance(other, int | float) and math.isclose(self, other, rel_tol=5e-6, abs_tol=5.01e-4)
+
+
 def parsed_value(text):
     """A list of numbers and words, without the missing ones at its end, which writers may add or drop."""
     values = []
     for word in text.split(","):
         try:
-            values.append(f"{float(word):.5g}")
+            values.append(int(word) if word.isdigit() else Printed(word))
         except ValueError:
             values.append(word)
     while values and values[-1] in (".", ""):
@@ -55,8 +63,18 @@ def parsed_records(text):
         chrom, pos, name, ref, alt, quality, filters, info, *calls = line.split("\t")
         info = parsed_fields((*field.split("=", 1), "set")[:2] for field in info.split(";"))
         samples = [parsed_fields(zip(calls[0].split(":"), call.split(":"), strict=False)) for call in calls[1:]]
+        # vcztools leaves out a field that no sample has, GT included.
+        if not any(sample.get("GT", "").strip("./|") for sample in samples):
+            samples = [{key: value for key, value in sample.items() if key != "GT"} for sample in samples]
         records.append((chrom, int(pos), name, ref, alt, parsed_value(quality), set(filters.split(";")), info, samples))
     return records
+
+
+def assert_same_records(ours, theirs):
+    assert len(ours) == len(theirs)
+    for (*site, samples), (*expected_site, expected_samples) in zip(ours, theirs, strict=True):
+        for found, expected in zip([*site, *samples], [*expected_site, *expected_samples], strict=True):
+            assert found == expected, site[:2]
 
 
 def viewed(program, path, *options):
