@@ -1,13 +1,11 @@
-//! AnnData: which of its matrices holds the counts, and the tables that go with it.
+//! AnnData of any age: its matrices, and the tables and embeddings that go with them.
 
-use cytearc_storage::counts::{RowSource, Slabs};
-use cytearc_storage::{Context, Error, Result, SparseRows, choices};
+use cytearc_storage::io::join;
+use cytearc_storage::{Context, Error, Result};
 
-use super::{Matrix, Source, dataframe};
+use super::embeddings::Embedding;
+use super::{Matrix, Source, choice, dataframe};
 use crate::tree::{Item, Tree};
-
-/// The columns of `var` that may hold gene symbols, best first.
-const NAME_COLUMNS: [&str; 6] = ["gene_symbol", "gene_symbols", "gene_name", "feature_name", "gene_short_name", "name"];
 
 pub(super) fn is_in(tree: &dyn Tree) -> Result<bool> {
     let children = tree.children("")?;
@@ -16,98 +14,44 @@ pub(super) fn is_in(tree: &dyn Tree) -> Result<bool> {
 
 pub(super) fn read(tree: &dyn Tree, asked: Option<&str>, context: &Context) -> Result<Source> {
     let cells = dataframe::read(tree, "obs")?;
-    let mut names: Vec<String> = tree.children("layers")?.iter().map(|layer| format!("layers/{layer}")).collect();
-    names.splice(..0, ["X", "raw"].map(String::from));
+    // Before 0.7, the parts of `raw` lie at the root.
+    let raw = if tree.children("")?.iter().any(|name| name == "raw.X") { "raw." } else { "raw/" };
+    let path_of = |name: &str| if name == "raw" { format!("{raw}X") } else { name.to_owned() };
     let mut present = Vec::new();
-    for name in names {
+    for name in ["X", "raw"].map(String::from).into_iter().chain(tree.paths_in(&["layers"])?) {
         let is_matrix = |item| !matches!(item, Item::Dataset(dataset) if dataset.shape().is_empty());
-        present.extend(tree.item(path_of(&name))?.is_some_and(is_matrix).then_some(name));
+        present.extend(tree.item(&path_of(&name))?.is_some_and(is_matrix).then_some(name));
     }
-    let chosen = match asked {
-        Some(asked) => find(tree, asked, &present)?,
-        None => choose(tree, &present, context)?,
-    };
+    let (chosen, matrix) =
+        choice::choose(tree, asked, &present, &|name| matrix(tree, &path_of(name), context), context)?;
+    let mut features = dataframe::read(tree, &format!("{}var", if chosen == "raw" { raw } else { "" }))?;
+    dataframe::add_names(&mut features, &[])?;
 
-    let mut features = dataframe::read(tree, if chosen == "raw" { "raw/var" } else { "var" })?;
-    for name in NAME_COLUMNS {
-        let Some(column) = features.iter().find(|column| column.name.eq_ignore_ascii_case(name)) else { continue };
-        if column.read(0..0)?.values.data_type().is_none() {
-            features.push(column.renamed("names"));
-            break;
-        }
-    }
     let mut left_out: Vec<String> = present.iter().filter(|name| *name != chosen).cloned().collect();
-    for group in ["obsm", "varm", "obsp", "varp", "uns"] {
-        left_out.extend(tree.children(group)?.iter().map(|name| format!("{group}/{name}")));
-    }
-    if !left_out.is_empty() {
-        log::info!("left out: {}", left_out.join(", "));
-    }
-    Ok(Source { cells, features, matrix: matrix(tree, path_of(chosen), context)? })
-}
-
-fn path_of(name: &str) -> &str {
-    if name == "raw" { "raw/X" } else { name }
-}
-
-fn find<'a>(tree: &dyn Tree, asked: &str, present: &'a [String]) -> Result<&'a str> {
-    let spellings = [asked.replace("raw/X", "raw").replace("raw.X", "raw"), format!("layers/{asked}")];
-    let exact = spellings.iter().find_map(|asked| present.iter().find(|name| *name == asked));
-    let found = exact.or(present.iter().find(|name| !name.contains('/') && name.eq_ignore_ascii_case(asked)));
-    found.map(String::as_str).ok_or_else(|| {
-        Error::invalid(tree.place(""), format!("it has no matrix '{asked}': choose from {}", choices(present)))
-    })
-}
-
-fn choose<'a>(tree: &dyn Tree, present: &'a [String], context: &Context) -> Result<&'a str> {
-    let mut with_counts = Vec::new();
-    for name in present {
-        match holds_counts(&*matrix(tree, path_of(name), context)?.rows, context)? {
-            Some(true) if name == "X" => return Ok(name),
-            Some(true) => with_counts.push(name),
-            Some(false) if present.len() == 1 => {
-                log::warn!("{name} does not hold whole, non-negative counts: importing its values as they are")
-            }
-            _ => {}
+    let mut embeddings = Vec::new();
+    for name in tree.children("obsm")? {
+        match embedding(tree, &name, cells[0].rows())? {
+            Some(embedding) => embeddings.push(embedding),
+            None => left_out.push(join("obsm", &name)),
         }
     }
-    let problem = match (&with_counts[..], present) {
-        (_, [only]) => return Ok(only),
-        ([only], _) => {
-            log::info!("X holds no counts and {only} does: importing {only}");
-            return Ok(only);
-        }
-        (_, []) => "it has no matrix: save it with its counts in X".into(),
-        ([], _) => format!(
-            "no matrix holds whole, non-negative counts: to import one as it is, pass --matrix with one of {}",
-            choices(present)
-        ),
-        _ => format!("X holds no counts, and several others do: pass --matrix with one of {}", choices(with_counts)),
+    let holds_levels = |path: &str| {
+        let name = path.strip_prefix("uns/").and_then(|name| name.strip_suffix("_categories"));
+        cells.iter().chain(&features).any(|column| Some(&column.name[..]) == name && !column.attributes.is_empty())
     };
-    Err(Error::invalid(tree.place(""), problem))
+    left_out.extend(tree.paths_in(&["varm", "obsp", "varp", "uns"])?.into_iter().filter(|path| !holds_levels(path)));
+    Ok(Source { cells, features, matrix, embeddings, left_out })
 }
 
-/// Whether a sample from the start, the middle and the end is of whole, non-negative numbers. `None` if all are zero.
-fn holds_counts(source: &dyn RowSource, context: &Context) -> Result<Option<bool>> {
-    const SAMPLE: u64 = 1 << 16;
-    let slabs = Slabs::new(source, 0, context)?.rows;
-    let (mut sample, mut verdict) = (SparseRows::default(), None);
-    let mut picks = vec![0, slabs.len() / 2, slabs.len().saturating_sub(1)];
-    picks.dedup();
-    // Rows of zeros say nothing, so the search goes on from each pick until it meets a value.
-    for (at, slab) in slabs.iter().enumerate() {
-        if verdict.is_some() && !picks.contains(&at) {
-            continue;
+fn embedding(tree: &dyn Tree, name: &str, cells: usize) -> Result<Option<Embedding>> {
+    let path = join("obsm", name);
+    match tree.item(&path)? {
+        Some(Item::Dataset(dataset)) => Ok(Embedding::from_dataset(name, dataset, cells)),
+        Some(Item::Group(_)) if tree.attributes(&path)?.contains_key("_index") => {
+            Embedding::from_columns(name, dataframe::read(tree, &path)?.split_off(1), cells)
         }
-        let enough = (slab.start + 1..slab.end).find(|&end| source.entries_in(&(slab.start..end)) >= SAMPLE);
-        source.read_values(slab.start..enough.filter(|_| picks.contains(&at)).unwrap_or(slab.end), &mut sample)?;
-        let values = sample.values.to_f64();
-        if !values.iter().all(|value| *value >= 0.0 && value.fract() == 0.0) {
-            return Ok(Some(false));
-        }
-        verdict = verdict.or(values.iter().any(|&value| value != 0.0).then_some(true));
+        _ => Ok(None),
     }
-    Ok(verdict)
 }
 
 fn matrix(tree: &dyn Tree, path: &str, context: &Context) -> Result<Matrix> {
@@ -115,10 +59,12 @@ fn matrix(tree: &dyn Tree, path: &str, context: &Context) -> Result<Matrix> {
         return Matrix::dense(dataset, false);
     }
     let found = tree.attributes(path)?;
-    let shape = found.get("shape").and_then(|shape| serde_json::from_value::<[usize; 2]>(shape.clone()).ok());
-    match (found.get("encoding-type").and_then(|kind| kind.as_str()), shape) {
-        (Some("csr_matrix"), Some(shape)) => Matrix::compressed(tree, path, shape, false, context),
-        (Some("csc_matrix"), Some([cells, features])) => {
+    let either = |new: &str, old: &str| found.get(new).or(found.get(old));
+    let shape =
+        either("shape", "h5sparse_shape").and_then(|shape| serde_json::from_value::<[usize; 2]>(shape.clone()).ok());
+    match (either("encoding-type", "h5sparse_format").and_then(|kind| kind.as_str()), shape) {
+        (Some("csr_matrix" | "csr"), Some(shape)) => Matrix::compressed(tree, path, shape, false, context),
+        (Some("csc_matrix" | "csc"), Some([cells, features])) => {
             Matrix::compressed(tree, path, [features, cells], true, context)
         }
         _ => Err(Error::invalid(

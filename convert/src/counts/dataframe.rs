@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cytearc_storage::io::join;
-use cytearc_storage::table::{Column, ColumnSource};
+use cytearc_storage::table::{Column, ColumnSource, bands};
 use cytearc_storage::zarr::attributes;
 use cytearc_storage::{DataType, Element, Error, Numbers, Result, Values, with_element};
 use serde_json::{Value, json};
@@ -12,9 +12,32 @@ use crate::tree::{Dataset, Holds, Item, Tree};
 
 /// CyteArc lists a categorical's levels only up to this many.
 const MAX_LEVELS: usize = 10_000;
+/// The columns that may hold gene symbols, best first.
+const NAME_COLUMNS: [&str; 6] = ["gene_symbol", "gene_symbols", "gene_name", "feature_name", "gene_short_name", "name"];
 
 pub(super) fn plain_column(name: &str, dataset: Arc<dyn Dataset>) -> ColumnSource {
     ColumnSource::new(name, dataset.rows(), move |rows| dataset.read(rows).map(Column::from))
+}
+
+/// The name for a file's column. `ids` and `names` mean something else in a store.
+pub(super) fn stored_name(name: &str) -> String {
+    if !matches!(name, "ids" | "names") {
+        return name.into();
+    }
+    log::warn!("the column '{name}' is stored as 'orig_{name}'");
+    format!("orig_{name}")
+}
+
+/// Adds `names` to a feature table, from the first text column among `preferred` and the usual ones.
+pub(super) fn add_names(features: &mut Vec<ColumnSource>, preferred: &[&str]) -> Result<()> {
+    for name in preferred.iter().chain(&NAME_COLUMNS) {
+        let Some(column) = features.iter().find(|column| column.name.eq_ignore_ascii_case(name)) else { continue };
+        if column.read(0..0)?.values.data_type().is_none() {
+            features.push(column.renamed("names"));
+            break;
+        }
+    }
+    Ok(())
 }
 
 fn text_list(value: Option<&Value>) -> Vec<String> {
@@ -27,14 +50,13 @@ fn text_list(value: Option<&Value>) -> Vec<String> {
 
 /// The table at `path`: its index as `ids`, then all its columns.
 pub(super) fn read(tree: &dyn Tree, path: &str) -> Result<Vec<ColumnSource>> {
+    if let Some(Item::Records(fields)) = tree.item(path)? {
+        return read_records(tree, path, &fields);
+    }
     let found = tree.attributes(path)?;
     let children = tree.children(path)?;
-    let index = text_list(found.get("_index")).pop();
-    let Some(index) = index else {
-        return Err(Error::invalid(
-            tree.place(path),
-            "it is in the layout of anndata 0.6 or older: read and write it with a current anndata",
-        ));
+    let Some(index) = text_list(found.get("_index")).pop() else {
+        return Err(Error::damaged(tree.place(path), "it is not a table, as it names no index"));
     };
     let ids = column(tree, &join(path, &index), "ids")?;
     let ids =
@@ -47,28 +69,66 @@ pub(super) fn read(tree: &dyn Tree, path: &str) -> Result<Vec<ColumnSource>> {
 
     let mut columns = vec![ids];
     for name in names {
-        // These two mean something else in a store.
-        let stored = if matches!(&name[..], "ids" | "names") { format!("orig_{name}") } else { name.clone() };
-        match column(tree, &join(path, &name), &stored)? {
-            Some(column) if column.rows() == columns[0].rows() => {
-                if stored != name {
-                    log::warn!("the column '{name}' is stored as '{stored}'");
-                }
-                columns.push(column);
-            }
+        match column(tree, &join(path, &name), &stored_name(&name))? {
+            Some(column) if column.rows() == columns[0].rows() => columns.push(column),
             Some(column) => {
                 let problem =
                     format!("the column '{name}' has {} rows, and the index {}", column.rows(), columns[0].rows());
                 return Err(Error::damaged(tree.place(path), problem));
             }
-            None => log::warn!("left out {}: it is not a column of numbers or text", tree.place(&join(path, &name))),
+            None => leave_out(&tree.place(&join(path, &name))),
         }
     }
     Ok(columns)
 }
 
+fn leave_out(place: &str) {
+    log::warn!("left out {place}: it is not a column of numbers or text");
+}
+
+fn is_column(dataset: &Arc<dyn Dataset>) -> bool {
+    dataset.shape().len() == 1 && dataset.holds() != Holds::Other
+}
+
+/// A table from before anndata 0.7. Its first field is the index.
+fn read_records(tree: &dyn Tree, path: &str, fields: &[String]) -> Result<Vec<ColumnSource>> {
+    let no_index = || Error::damaged(tree.place(path), "its first field is not an index");
+    let (index, fields) = fields.split_first().ok_or_else(no_index)?;
+    let ids = tree.find_dataset(&join(path, index))?.filter(is_column).ok_or_else(no_index)?;
+    let mut columns = vec![plain_column("ids", ids)];
+    for field in fields {
+        let dataset = tree.dataset(&join(path, field))?;
+        if !is_column(&dataset) {
+            leave_out(dataset.place());
+            continue;
+        }
+        columns.push(match old_levels(tree, path, field, &*dataset)? {
+            Some(levels) => categorical(&stored_name(field), dataset, levels, false),
+            None => plain_column(&stored_name(field), dataset),
+        });
+    }
+    Ok(columns)
+}
+
+/// The levels of a field of `table`, if it holds codes.
+fn old_levels(tree: &dyn Tree, table: &str, field: &str, codes: &dyn Dataset) -> Result<Option<Values>> {
+    let groups: &[&str] = if table == "raw.var" { &["raw.cat", "uns"] } else { &["uns"] };
+    for group in groups.iter().filter(|_| codes.data_type().is_ok_and(DataType::is_signed)) {
+        let Some(levels) = tree.find_dataset(&format!("{group}/{field}_categories"))?.filter(is_column) else {
+            continue;
+        };
+        // Both tables share these names, so the levels may belong to the other's column.
+        for rows in bands(codes.rows()) {
+            if codes.read_integers(rows)?.iter().any(|code| !(-1..levels.rows() as i64).contains(code)) {
+                return Ok(None);
+            }
+        }
+        return levels.read(0..levels.rows()).map(Some);
+    }
+    Ok(None)
+}
+
 fn column(tree: &dyn Tree, path: &str, name: &str) -> Result<Option<ColumnSource>> {
-    let is_column = |dataset: &Arc<dyn Dataset>| dataset.shape().len() == 1 && dataset.holds() != Holds::Other;
     if let Some(Item::Dataset(dataset)) = tree.item(path)? {
         // anndata 0.7 keeps a categorical's codes as the column, and its levels in a group beside it.
         let (table, own) = path.rsplit_once('/').unwrap_or(("", path));

@@ -37,7 +37,7 @@ impl Matrix {
     ) -> Result<Self> {
         let [indptr, indices, data] = ["indptr", "indices", "data"].map(|name| tree.dataset(&join(path, name)));
         let (indptr, indices, data) = (indptr?, indices?, data?);
-        if indptr.shape() != [shape[0] + 1] || indices.shape().len() != 1 || data.shape().len() != 1 {
+        if indptr.shape() != [shape[0].saturating_add(1)] || indices.shape().len() != 1 || data.shape().len() != 1 {
             let problem =
                 format!("indptr has the shape {:?}, which does not suit a matrix of {shape:?}", indptr.shape());
             return Err(Error::damaged(tree.place(path), problem));
@@ -59,12 +59,19 @@ impl Matrix {
             }
         }
         let (place, data_type) = (tree.place(path), data.data_type()?);
+        let bytes = bytes + indices.index_bytes() + data.index_bytes();
         Ok(Self { rows: Box::new(Compressed { place, shape, data_type, starts, indices, data }), by_feature, bytes })
     }
 
     pub fn dense(dataset: Arc<dyn Dataset>, by_feature: bool) -> Result<Self> {
         let shape = dataset.shape().try_into().map_err(|_| Error::damaged(dataset.place(), "it is not a matrix"))?;
-        Ok(Self { rows: Box::new(Dense { shape, data_type: dataset.data_type()?, dataset }), by_feature, bytes: 0 })
+        let bytes = dataset.index_bytes();
+        Ok(Self { rows: Box::new(Dense { shape, data_type: dataset.data_type()?, dataset }), by_feature, bytes })
+    }
+
+    /// A matrix that is already by cell, whose reader holds `bytes` more.
+    pub fn regrouped(rows: Regrouped, bytes: u64) -> Self {
+        Self { bytes: rows.bytes + bytes, rows: Box::new(rows), by_feature: false }
     }
 
     /// Cells and features.
@@ -79,7 +86,7 @@ impl Matrix {
             return Ok((self.rows, 0));
         }
         let cells = Regrouped::transposing(&*self.rows, context)?;
-        let bytes = cells.bytes();
+        let bytes = cells.bytes;
         Ok((Box::new(cells), bytes))
     }
 }

@@ -2,31 +2,64 @@
 
 mod anndata;
 mod assays;
+mod choice;
 mod dataframe;
+mod detect;
+mod embeddings;
 mod ids;
+mod loom;
 mod matrix;
 mod regroup;
 mod tenx;
+mod text;
 
 use std::path::Path;
+use std::str::FromStr;
 
+use cytearc_layout::SettingError;
 use cytearc_storage::counts::{self, NewAssay, WriteOptions, Written};
 use cytearc_storage::io::local_path;
 use cytearc_storage::table::ColumnSource;
-use cytearc_storage::{Context, Draft, Error, Result};
+use cytearc_storage::{Context, Draft, Error, Result, choices};
 
-use crate::tree::{Hdf5, Tree};
+use detect::Format;
+use embeddings::Embedding;
 use matrix::Matrix;
 
 /// How counts are imported.
 #[derive(Debug, Clone, Default)]
 pub struct ImportOptions {
-    /// Which matrix of an AnnData file: `X`, `raw` or `layers/NAME`. By default, the one that holds counts.
+    /// Which matrix of an AnnData or loom file: `X`, `raw` or `layers/NAME`. By default, the one that holds counts.
     pub matrix: Option<String>,
+    /// Which genome of Cell Ranger 2's output, where it has several.
+    pub genome: Option<String>,
+    /// What the rows of a text matrix are. By default its labels must show it.
+    pub rows: Option<Rows>,
     /// Whether a store that is at the output is replaced.
     pub overwrite: bool,
     /// The profile and the layout.
     pub write: WriteOptions,
+}
+
+/// What the rows of a CSV, TSV or Matrix Market file are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rows {
+    /// Each row is a cell.
+    Cells,
+    /// Each row is a gene or another feature.
+    Features,
+}
+
+impl FromStr for Rows {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> std::result::Result<Self, SettingError> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "cells" => Ok(Self::Cells),
+            "features" | "genes" => Ok(Self::Features),
+            _ => Err(SettingError(format!("rows cannot be '{text}': choose cells or features"))),
+        }
+    }
 }
 
 /// What a reader found in a file. The first column of each table is `ids`.
@@ -34,9 +67,12 @@ struct Source {
     cells: Vec<ColumnSource>,
     features: Vec<ColumnSource>,
     matrix: Matrix,
+    embeddings: Vec<Embedding>,
+    /// The parts of the file that the store will lack.
+    left_out: Vec<String>,
 }
 
-/// Imports an h5ad or a 10x HDF5 file, and returns each assay's name and what was written of it.
+/// Imports AnnData, 10x HDF5, Matrix Market, loom, CSV or TSV, and returns each assay's name and what was written of it.
 pub fn import(
     input: &Path,
     output: &Path,
@@ -44,40 +80,47 @@ pub fn import(
     context: &Context,
 ) -> Result<Vec<(String, Written)>> {
     let input = local_path(input)?;
-    let tree = Hdf5::open(input)?;
-    let unknown = || {
-        Error::invalid(
-            input.display(),
-            "it is not an h5ad or a 10x HDF5 (v3) file: convert it to one, with anndata for instance",
-        )
-    };
-    let tree = tree.ok_or_else(unknown)?;
+    let format = Format::of(input, options, context)?;
     crate::refuse_input_inside(input, output)?;
+    if local_path(output)?.canonicalize().is_ok_and(|output| input.canonicalize().is_ok_and(|input| input == output)) {
+        return Err(Error::invalid(input.display(), "it is the output too, and would be lost: choose another output"));
+    }
     let draft = Draft::create(output, options.overwrite, context)?;
-    let source = if tenx::is_in(&tree)? {
-        if let Some(matrix) = options.matrix.as_ref().filter(|matrix| *matrix != "X") {
-            return Err(Error::invalid(
-                tree.place(""),
-                format!("a 10x file has one matrix, and no '{matrix}': leave out --matrix"),
-            ));
-        }
-        tenx::read(&tree, context)?
-    } else if anndata::is_in(&tree)? {
-        anndata::read(&tree, options.matrix.as_deref(), context)?
-    } else {
-        return Err(unknown());
+    let source = match format {
+        Format::AnnData(tree) => anndata::read(&*tree, options.matrix.as_deref(), context),
+        Format::Loom(tree) => loom::read(&*tree, options.matrix.as_deref(), context),
+        Format::Tenx(tree, groups) => tenx::read(&*tree, &groups, options.genome.as_deref(), context),
+        Format::Market(path, file) => text::market::read(&path, file, options.rows, context),
+        Format::Delimited(file) => text::delimited::read(file, options.rows, context),
     };
-    write(source, draft, &options.write, context)
+    write(source?, draft, &options.write, context)
+}
+
+/// The genome that is `asked` for, or the only one.
+fn choose_genome<'a>(place: &str, genomes: &'a [String], asked: Option<&str>) -> Result<&'a str> {
+    let problem = match (asked, genomes) {
+        (None, [only]) => return Ok(only),
+        (None, _) => "it has several genomes".into(),
+        (Some(asked), _) => match genomes.iter().find(|genome| *genome == asked) {
+            Some(genome) => return Ok(genome),
+            None => format!("it has no genome '{asked}'"),
+        },
+    };
+    Err(Error::invalid(place, format!("{problem}: pass --genome with one of {}", choices(genomes))))
 }
 
 fn write(source: Source, draft: Draft, options: &WriteOptions, context: &Context) -> Result<Vec<(String, Written)>> {
-    let Source { mut cells, features, matrix } = source;
+    let Source { mut cells, features, matrix, embeddings, left_out } = source;
     let (place, tables) = (matrix.rows.place(), [cells[0].rows(), features[0].rows()]);
     if matrix.shape() != tables {
         let problem = format!("its shape is {:?}, but there are {tables:?} cell and feature names", matrix.shape());
         return Err(Error::damaged(place, problem));
     }
+    if !left_out.is_empty() {
+        log::info!("left out: {}", left_out.join(", "));
+    }
     let context = context.holding(matrix.bytes);
+    embeddings::write(embeddings, tables[0], &draft, options.profile, &context)?;
     let held = ids::make_distinct(&mut cells, "cell", &context)?;
     let context = context.holding(held + assays::FEATURE_BYTES * tables[1] as u64);
     let mut assays = assays::split(features)?;

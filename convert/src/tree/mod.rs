@@ -1,19 +1,23 @@
 //! A file of nested groups and datasets, whatever holds it.
 
-mod chunks;
 mod hdf5;
+mod zarr;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use cytearc_storage::io::join;
 use cytearc_storage::zarr::Attributes;
 use cytearc_storage::{DataType, Error, Numbers, Result, Values};
 pub use hdf5::Hdf5;
+pub use zarr::Zarr;
 
 /// What lies at a path of a tree.
 pub enum Item {
     /// A group, with the names of its children.
     Group(Vec<String>),
+    /// A dataset of records, with the names of its fields in order. Each is a child.
+    Records(Vec<String>),
     Dataset(Arc<dyn Dataset>),
 }
 
@@ -36,9 +40,18 @@ pub trait Tree {
         self.find_dataset(path)?.ok_or_else(|| Error::damaged(self.place(""), format!("it has no dataset '{path}'")))
     }
 
-    /// The names of the children of `path`, which are none unless it is a group.
+    /// The names of the children of `path`, which are none unless it is a group or holds records.
     fn children(&self, path: &str) -> Result<Vec<String>> {
-        Ok(if let Some(Item::Group(children)) = self.item(path)? { children } else { Vec::new() })
+        Ok(if let Some(Item::Group(names) | Item::Records(names)) = self.item(path)? { names } else { Vec::new() })
+    }
+
+    /// The paths of the children of all these groups.
+    fn paths_in(&self, groups: &[&str]) -> Result<Vec<String>> {
+        let mut paths = Vec::new();
+        for group in groups {
+            paths.extend(self.children(group)?.iter().map(|name| join(group, name)));
+        }
+        Ok(paths)
     }
 }
 
@@ -47,7 +60,7 @@ pub trait Tree {
 pub enum Holds {
     Numbers(DataType),
     Text,
-    /// Records, references or anything else that is not read.
+    /// References or anything else that is not read.
     Other,
 }
 
@@ -86,10 +99,21 @@ pub trait Dataset: Send + Sync {
         3 * (self.chunks().iter().product::<usize>() * self.data_type().map_or(8, DataType::size)) as u64
     }
 
-    /// Sets `out` to some rows of numbers.
-    fn read_into(&self, rows: Range<usize>, out: &mut Numbers) -> Result<()> {
+    /// The memory that it holds while it is open.
+    fn index_bytes(&self) -> u64 {
+        0
+    }
+
+    /// The region of some whole rows.
+    fn region_of(&self, rows: Range<usize>) -> Vec<Range<usize>> {
         let mut region: Vec<_> = self.shape().iter().map(|&len| 0..len).collect();
         region.splice(..region.len().min(1), [rows]);
+        region
+    }
+
+    /// Sets `out` to some rows of numbers.
+    fn read_into(&self, rows: Range<usize>, out: &mut Numbers) -> Result<()> {
+        let region = self.region_of(rows);
         self.read_numbers(&region, out.reuse(self.data_type()?, region.iter().map(Range::len).product()))
     }
 

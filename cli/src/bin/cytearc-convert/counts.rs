@@ -1,29 +1,35 @@
 use std::path::PathBuf;
 
 use cytearc_cli::{Common, PolicyOptions};
-use cytearc_convert::counts::{ImportOptions, import};
+use cytearc_convert::counts::{ImportOptions, Rows, import};
 use cytearc_storage::counts::WriteOptions;
 use cytearc_storage::{Context, Result};
 
-/// Import an h5ad or 10x HDF5 file to a prepared count store
+/// Import AnnData (h5ad or Zarr), 10x HDF5, Matrix Market, loom, CSV or TSV to a prepared count store
 #[derive(clap::Args)]
 pub struct Options {
-    /// The file; its format is detected
+    /// The file or folder; its format is detected
     input: PathBuf,
     /// The store to create
     store: PathBuf,
     /// X, raw or layers/NAME [default: the one that holds counts]
     #[arg(long)]
     matrix: Option<String>,
+    /// Which genome of Cell Ranger 2's output, where it has several
+    #[arg(long)]
+    genome: Option<String>,
+    /// What the rows of a text matrix are: cells or features [default: what its labels show]
+    #[arg(long)]
+    rows: Option<Rows>,
     #[command(flatten)]
     policy: PolicyOptions,
 }
 
 pub fn run(options: Options, common: &Common, context: &Context) -> Result<()> {
-    let Options { input, store, matrix, policy } = options;
+    let Options { input, store, matrix, genome, rows, policy } = options;
     let write = WriteOptions { profile: common.profile, policy: policy.policy()?.unwrap_or_default() };
     for (name, written) in
-        import(&input, &store, &ImportOptions { matrix, overwrite: common.overwrite, write }, context)?
+        import(&input, &store, &ImportOptions { matrix, genome, rows, overwrite: common.overwrite, write }, context)?
     {
         let ([cells, features], data_type) = (written.layout.shape, written.layout.data_type);
         log::info!(

@@ -1,7 +1,10 @@
 //! HDF5 files. Only this module knows hdf5-pure, whose API changes often.
 
+mod chunks;
+mod field;
+mod heap;
+
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::ops::Range;
@@ -10,22 +13,27 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cytearc_codecs::Decoder;
+use cytearc_layout::{OverBudget, Resources};
 use cytearc_storage::zarr::{ArraySpec, Attributes, ElementType, chunk_box, for_each_shared_run, grid_points};
 use cytearc_storage::{DataType, Error, Result};
-use hdf5_pure::{AttrValue, Datatype, DatatypeByteOrder, FilterDisposition, FormatError, Layout};
+use hdf5_pure::{AttrValue, Datatype, DatatypeByteOrder, FilterDisposition, FormatError, Layout, VariableLengthType};
 use serde_json::{Value, json};
 
-use super::chunks::Filters;
 use super::{Dataset, Holds, Item, Tree};
+use chunks::Filters;
+use field::Field;
 
 /// HDF5's own limit on a chunk.
 const MAX_CHUNK_BYTES: usize = u32::MAX as usize;
+/// About the memory for each chunk while the library lists them.
+const LISTING_BYTES: u64 = 300;
 
 pub struct Hdf5 {
     name: String,
     tree: hdf5_pure::File,
     file: Arc<File>,
     len: u64,
+    resources: Resources,
 }
 
 /// The file as the library reads it. It asks for each string by itself, so small reads share a window.
@@ -65,7 +73,7 @@ fn unreadable(place: impl Display, error: impl Display) -> Error {
 
 impl Hdf5 {
     /// Opens a file, or returns `None` if it is not HDF5.
-    pub fn open(path: &Path) -> Result<Option<Self>> {
+    pub fn open(path: &Path, resources: &Resources) -> Result<Option<Self>> {
         let name = path.display().to_string();
         let failed = |error| Error::io("open", &name, error);
         let file = File::open(path).map_err(failed)?;
@@ -76,11 +84,21 @@ impl Hdf5 {
         let (file, len) = (Arc::new(file), metadata.len());
         let source = Windowed { file: file.clone(), len, window: Mutex::default() };
         let tree = hdf5_pure::File::from_source(source).map_err(|error| unreadable(&name, error))?;
-        Ok(Some(Self { name, tree, file, len }))
+        Ok(Some(Self { name, tree, file, len, resources: resources.clone() }))
     }
 
     fn group(&self, path: &str) -> Option<hdf5_pure::Group> {
         if path.is_empty() { Some(self.tree.root()) } else { self.tree.group(path).ok() }
+    }
+
+    /// The field of some records that `path` names. A field's own name may hold a `/`.
+    fn field(&self, path: &str) -> Option<Result<Field>> {
+        path.match_indices('/').find_map(|(at, _)| {
+            let records = self.tree.dataset(&path[..at]).ok()?;
+            let Ok(Datatype::Compound { members, .. }) = records.datatype() else { return None };
+            let member = members.iter().find(|member| member.name == path[at + 1..])?;
+            Some(Field::new(self.place(path), records, member, self.file.clone()))
+        })
     }
 
     fn open_dataset(
@@ -90,7 +108,7 @@ impl Hdf5 {
     ) -> std::result::Result<Hdf5Dataset, Box<dyn std::error::Error>> {
         let sizes = |lengths: &[u64]| lengths.iter().map(|&len| len as usize).collect::<Vec<_>>();
         let (shape, layout) = (sizes(&dataset.shape()?), dataset.layout()?);
-        let (holds, big_endian) = holds(&dataset.datatype()?, &dataset);
+        let (holds, big_endian) = holds(&dataset.datatype()?);
         let data_type = if let Holds::Numbers(data_type) = holds { data_type } else { DataType::U8 };
         let bytes = |shape: &[usize]| {
             shape.iter().try_fold(data_type.size(), |all, &len| all.checked_mul(len)).filter(|&all| all < 1 << 60)
@@ -107,16 +125,23 @@ impl Hdf5 {
                 bytes(&spec.chunks)
                     .filter(|&bytes| bytes <= MAX_CHUNK_BYTES && spec.chunks.len() == shape.len())
                     .ok_or("its chunks are impossible")?;
-                let mut chunks = HashMap::new();
+                let (grid, mut chunks) = (spec.grid(), Vec::new());
+                // No file has more chunks than bytes.
+                let count = grid.iter().product::<usize>().min(self.len as usize) as u64;
+                self.resources
+                    .admit(LISTING_BYTES * count, || format!("listing the {count} chunks of {}", self.place(path)))?;
                 for chunk in dataset.chunks()? {
                     let applied =
                         chunk.filters().dispositions().filter(|(_, use_)| *use_ == FilterDisposition::Applied);
                     let filters = Filters::new(&applied.map(|(filter, _)| filter.id().get()).collect::<Vec<_>>());
                     let bytes = within_file(chunk.address, chunk.storage_size)?;
-                    let at =
+                    let at: Vec<_> =
                         chunk.offset.iter().zip(&spec.chunks).map(|(&offset, len)| offset as usize / len).collect();
-                    chunks.extend(filters.map(|filters| (at, (bytes, filters))));
+                    let filters = filters.filter(|_| at.iter().zip(&grid).all(|(at, len)| at < len));
+                    chunks.extend(filters.map(|filters| (chunk_number(&at, &grid), (bytes, filters))));
                 }
+                chunks.sort_unstable_by_key(|chunk| chunk.0);
+                chunks.shrink_to_fit();
                 Storage::Chunks(chunks)
             }
             Layout::Contiguous { address: Some(address), size } => {
@@ -128,8 +153,12 @@ impl Hdf5 {
     }
 }
 
+fn chunk_number(at: &[usize], grid: &[usize]) -> usize {
+    at.iter().zip(grid).fold(0, |number, (at, len)| number * len + at)
+}
+
 /// What a dataset of this type holds, and whether its numbers are big-endian.
-fn holds(datatype: &Datatype, dataset: &hdf5_pure::Dataset) -> (Holds, bool) {
+fn holds(datatype: &Datatype) -> (Holds, bool) {
     let number = |name: &str, bytes: u32, order| {
         let holds = DataType::from_name(&format!("{name}{}", 8 * bytes)).map_or(Holds::Other, Holds::Numbers);
         (holds, order == DatatypeByteOrder::BigEndian)
@@ -141,10 +170,8 @@ fn holds(datatype: &Datatype, dataset: &hdf5_pure::Dataset) -> (Holds, bool) {
         Datatype::FloatingPoint(kind) => number("float", kind.size().get(), kind.byte_order()),
         // This is how h5py stores booleans.
         Datatype::Enumeration { size: 1, members, .. } if members.len() == 2 => (Holds::Numbers(DataType::Bool), false),
-        Datatype::Enumeration { base_type, .. } => holds(base_type, dataset),
-        _ if matches!(dataset.dtype(), Ok(hdf5_pure::DType::String | hdf5_pure::DType::VariableLengthString)) => {
-            (Holds::Text, false)
-        }
+        Datatype::Enumeration { base_type, .. } => holds(base_type),
+        Datatype::String { .. } | Datatype::VariableLength(VariableLengthType::String(_)) => (Holds::Text, false),
         _ => (Holds::Other, false),
     }
 }
@@ -169,11 +196,19 @@ impl Tree for Hdf5 {
     fn item(&self, path: &str) -> Result<Option<Item>> {
         let failed = |error: &dyn Display| unreadable(self.place(path), error);
         if let Ok(dataset) = self.tree.dataset(path) {
-            return Ok(Some(Item::Dataset(Arc::new(
-                self.open_dataset(path, dataset).map_err(|error| failed(&error))?,
-            ))));
+            if let Ok(Datatype::Compound { members, .. }) = dataset.datatype() {
+                return Ok(Some(Item::Records(members.into_iter().map(|member| member.name).collect())));
+            }
+            let opened = self.open_dataset(path, dataset).map_err(|error| match error.downcast::<OverBudget>() {
+                Ok(refusal) => (*refusal).into(),
+                Err(error) => failed(&error),
+            });
+            return Ok(Some(Item::Dataset(Arc::new(opened?))));
         }
         let Some(group) = self.group(path) else {
+            if let Some(field) = self.field(path) {
+                return Ok(Some(Item::Dataset(Arc::new(field?))));
+            }
             // What its parent lists but cannot be opened is damaged, not absent.
             let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
             let listed = self.children(parent)?.iter().any(|child| child == name);
@@ -201,8 +236,8 @@ impl Tree for Hdf5 {
 enum Storage {
     /// Plain elements from this offset on.
     Run(u64),
-    /// The chunks that are decoded here, by their coordinates. The library reads any others.
-    Chunks(HashMap<Vec<usize>, (Range<u64>, Filters)>),
+    /// The chunks that are decoded here, by their ascending numbers. The library reads any others.
+    Chunks(Vec<(usize, (Range<u64>, Filters))>),
     Other,
 }
 
@@ -288,6 +323,10 @@ impl Dataset for Hdf5Dataset {
         self.holds
     }
 
+    fn index_bytes(&self) -> u64 {
+        if let Storage::Chunks(chunks) = &self.storage { size_of_val(&chunks[..]) as u64 } else { 0 }
+    }
+
     fn read_numbers(&self, region: &[Range<usize>], out: &mut [u8]) -> Result<()> {
         let size = self.data_type()?.size();
         if region.len() != self.shape().len() || region.iter().zip(self.shape()).any(|(range, &len)| range.end > len) {
@@ -303,8 +342,11 @@ impl Dataset for Hdf5Dataset {
                 }
             }
             Storage::Chunks(chunks) => {
-                grid_points(self.spec.chunks_in(region))
-                    .try_for_each(|at| self.read_chunk(&at, chunks.get(&at), region, out))?;
+                let grid = self.spec.grid();
+                for at in grid_points(self.spec.chunks_in(region)) {
+                    let found = chunks.binary_search_by_key(&chunk_number(&at, &grid), |chunk| chunk.0);
+                    self.read_chunk(&at, found.ok().map(|found| &chunks[found].1), region, out)?;
+                }
             }
             Storage::Other => out.copy_from_slice(&self.read_by_library(region)?),
         }

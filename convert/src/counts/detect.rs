@@ -1,0 +1,82 @@
+//! The format of an input, told from its contents.
+
+use std::path::{Path, PathBuf};
+
+use cytearc_storage::{Context, Error, Result};
+
+use super::text::{TextFile, folder, market};
+use super::{ImportOptions, anndata, loom, tenx};
+use crate::tree::{Hdf5, Tree, Zarr};
+
+pub(super) enum Format {
+    AnnData(Box<dyn Tree>),
+    Loom(Box<dyn Tree>),
+    /// With the groups that hold a matrix.
+    Tenx(Box<dyn Tree>, Vec<String>),
+    /// With the path of the matrix.
+    Market(PathBuf, TextFile),
+    Delimited(TextFile),
+}
+
+impl Format {
+    /// Opens `input`, and refuses options that mean nothing for its format.
+    pub fn of(input: &Path, options: &ImportOptions, context: &Context) -> Result<Self> {
+        let format = Self::open(input, options.genome.as_deref(), context)?;
+        let (name, takes): (_, &[&str]) = match &format {
+            Self::AnnData(_) => ("AnnData", &["--matrix"]),
+            Self::Loom(_) => ("a loom file", &["--matrix"]),
+            Self::Tenx(_, groups) if groups == &[tenx::MATRIX] => ("a 10x file with one matrix", &[]),
+            Self::Tenx(..) => ("a 10x file", &["--genome"]),
+            Self::Market(path, _) if path != input && path.parent() != Some(input) => {
+                ("Matrix Market", &["--genome", "--rows"])
+            }
+            Self::Market(..) => ("one Matrix Market matrix", &["--rows"]),
+            Self::Delimited(_) => ("a table", &["--rows"]),
+        };
+        let given = [
+            ("--matrix", options.matrix.as_ref().is_some_and(|matrix| matrix != "X")),
+            ("--genome", options.genome.is_some()),
+            ("--rows", options.rows.is_some()),
+        ];
+        match given.iter().find(|(option, given)| *given && !takes.contains(option)) {
+            Some((option, _)) => Err(Error::invalid(input.display(), format!("it is {name}: leave out {option}"))),
+            None => Ok(format),
+        }
+    }
+
+    fn open(input: &Path, genome: Option<&str>, context: &Context) -> Result<Self> {
+        let unknown = |remedy: &str| {
+            let formats = "an h5ad, AnnData Zarr, 10x HDF5, Matrix Market, loom, CSV or TSV";
+            Error::invalid(input.display(), format!("it is not {formats}: {remedy}"))
+        };
+        let zarr = || Ok::<Box<dyn Tree>, Error>(Box::new(Zarr(crate::zip::open_root(input, context)?)));
+        let tree = if ["zarr.json", ".zgroup"].iter().any(|name| input.join(name).is_file()) {
+            zarr()?
+        } else if input.is_dir() {
+            let path = folder::find_matrix(input, genome)?.ok_or_else(|| unknown("name a file in this folder"))?;
+            let file = TextFile::open(&path)?;
+            return Ok(Self::Market(path, file));
+        } else if let Some(tree) = Hdf5::open(input, &context.resources)? {
+            Box::new(tree)
+        } else {
+            let file = TextFile::open(input)?;
+            match file.start() {
+                [b'P', b'K', 3, 4, ..] => zarr()?,
+                [] => return Err(unknown("the file is empty, so check the path")),
+                [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return Err(unknown("if it is UTF-16 text, save it as UTF-8")),
+                start if start.contains(&0) => return Err(unknown("unpack it, or convert it to one of those")),
+                start if market::has_banner(start) => return Ok(Self::Market(input.into(), file)),
+                _ => return Ok(Self::Delimited(file)),
+            }
+        };
+        if anndata::is_in(&*tree)? {
+            return Ok(Self::AnnData(tree));
+        } else if loom::is_in(&*tree)? {
+            return Ok(Self::Loom(tree));
+        }
+        match tenx::groups(&*tree)? {
+            groups if groups.is_empty() => Err(unknown("convert it to one of those, with anndata for instance")),
+            groups => Ok(Self::Tenx(tree, groups)),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Matrices written as text, whose blocks of lines are parsed side by side.
+
+mod batch;
+pub(super) mod delimited;
+mod fields;
+mod file;
+pub(super) mod folder;
+mod header;
+mod labels;
+pub(super) mod market;
+mod orientation;
+
+pub(super) use file::TextFile;
