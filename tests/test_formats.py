@@ -1,6 +1,7 @@
 """`cytearc-convert counts` on AnnData Zarr, old h5ad, 10x v2, Matrix Market, loom, CSV and TSV."""
 
 import gzip
+import json
 import shutil
 import zipfile
 
@@ -159,6 +160,28 @@ def test_old_h5ad_with_awkward_records(imported, tmp_path):
     assert (list(store["RNA/featureData/kind"][:]), list(store["RNA/featureData/ids"][:])) == ([7, 0], ["G", "G-1"])
 
 
+def test_old_zarr_gives_the_store_that_old_h5ad_gives(data, imported, tmp_path):
+    path, root = data / "counts/pbmc68k_reduced_legacy.h5ad", zarr.open_group(tmp_path / "in", zarr_format=2)
+    with h5py.File(path) as file:
+        for name in ["X", "obs", "var", "obsm", *(f"uns/{name}" for name in file["uns"] if "_categories" in name)]:
+            values = file[name][:]
+            if name == "obs":
+                values = values.astype(
+                    [("index", "<U16"), *((name, values.dtype[name]) for name in values.dtype.names[1:])]
+                )
+            if name == "obsm":
+                # zarr-python no longer writes fields that are arrays.
+                fields = {"dtype": [["X_pca", "<f4", [50]], ["X_umap", "<f8", [2]]], "compressor": None}
+                write(tmp_path / "in/obsm/.zarray", json.dumps(fields | {"shape": [700], "chunks": [700]}))
+                values.tofile(tmp_path / "in/obsm/0")
+            else:
+                root.create_array(name, data=values, chunks=(300,) * values.ndim)
+    imported(path, "--matrix", "X")
+    expected = contents(tmp_path / "out")
+    imported(tmp_path / "in")
+    assert contents(tmp_path / "out") == expected
+
+
 @pytest.mark.parametrize(("file", "folder"), [("tenx_v2.h5", "tenx_v2_mtx"), ("tenx_v3.h5", "tenx_v3_mtx")])
 def test_a_10x_file_equals_its_folder(data, imported, file, folder):
     def parts(store):
@@ -291,8 +314,14 @@ def test_labels_show_the_orientation(imported, tmp_path, text, cells):
     assert list(imported(write(tmp_path / "in.csv", text))["cellData/ids"][:]) == cells
 
 
-def test_leading_text_columns_are_kept(imported, tmp_path):
-    store = imported(write(tmp_path / "in.csv", "gene_id,gene_name,a\n7,G,1\n8,G,0\n9,H,2\n"))
+def test_a_row_of_totals_gets_a_warning(imported, tmp_path):
+    imported(write(tmp_path / "in.csv", "gene,a\nx,1\nTotal,1\n"))
+    assert "'Total' in" in imported.log
+
+
+def test_columns_of_text_at_either_end_are_kept(imported, tmp_path):
+    store = imported(write(tmp_path / "in.csv", "gene_id,gene_name,a,note\n7,G,1,u\n8,G,0,v\n9,H,2,w\n"))
+    assert list(store["RNA/featureData/note"][:]) == list("uvw")
     assert (list(store["RNA/featureData/names"][:]), store["RNA/counts"][:].tolist()) == (list("GGH"), [[1, 0, 2]])
 
 
@@ -302,6 +331,7 @@ def test_leading_text_columns_are_kept(imported, tmp_path):
         ("gene,a,b\nx,1,2\n\ny,1\nz,3,4\n", " line 4: it has 2 fields where 3 are needed"),
         ("gene,a,b\nx,1,2\ny,1,2,3\nz,3,4\n", " line 3: it has 4 fields"),
         ("gene,a,b\nx,1,2\ny,,2\n", " line 3: under 'a', a value is missing"),
+        ("gene,a,b\n,1,2\n", " line 2: its first field is empty"),
         ("gene,a,b\nx,NA,2\n", " line 2: under 'a', 'NA' is not a number"),
         ("gene;a;b\nx;1;2,5\n", " line 2: under 'b', '2,5' is not a number"),
         ("ACTB,1,2\ny,3,4\n", " line 1: it holds values where a header is needed"),

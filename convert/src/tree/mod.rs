@@ -1,6 +1,8 @@
 //! A file of nested groups and datasets, whatever holds it.
 
+mod field;
 mod hdf5;
+mod heap;
 mod zarr;
 
 use std::ops::Range;

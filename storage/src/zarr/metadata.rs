@@ -66,11 +66,17 @@ impl Metadata {
         if is_lz4 {
             fields["compressor"].take();
         }
+        // Nor byte strings.
+        let byte_string = fields["dtype"].as_str().filter(|name| name.starts_with("|S")).map(MetadataV3::new);
+        if byte_string.is_some() {
+            fields["dtype"] = json!("|u1");
+        }
         let v2: ArrayMetadataV2 = serde_json::from_value(fields).map_err(text)?;
         let mut v3 = zarrs::convert::array_metadata_v2_to_v3(&v2).map_err(text)?;
         for codec in v3.codecs.iter_mut().filter(|codec| is_utf8 && codec.name() == "bytes") {
             *codec = MetadataV3::new_with_configuration("vlen-utf8", serde_json::Map::new());
         }
+        v3.data_type = byte_string.unwrap_or(v3.data_type);
         v3.codecs.extend(is_lz4.then(|| MetadataV3::new("lz4")));
         Self::new(&v3, &fill, dimension_names.unwrap_or_default())
     }

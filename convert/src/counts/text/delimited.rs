@@ -24,6 +24,13 @@ pub(in crate::counts) fn read(mut file: TextFile, rows: Option<Rows>, context: &
     let gathered =
         Gathered::read(&mut file, expected, |block, batch| parse(&header, &name, block, batch), place, context)?;
 
+    for ids in [&labels[0], &header.columns] {
+        let is_sum =
+            |id: &&str| ["total", "totals", "sum", "grand total"].iter().any(|sum| sum.eq_ignore_ascii_case(id));
+        if let Some(id) = ids.len().checked_sub(1).map(|last| ids.get(last)).filter(is_sum) {
+            log::warn!("'{id}' in {name} is imported as counts: if it is a sum of the others, remove it");
+        }
+    }
     let names = ["ids".into()].into_iter().chain(header.headings[1..].iter().map(|heading| stored_name(heading)));
     let of_rows = labels.into_iter().zip(names).map(|(labels, name)| labels.into_column(&name, 0)).collect();
     let of_columns = vec![header.columns.into_column("ids", 0)];
@@ -41,12 +48,19 @@ fn parse(header: &Header, name: &str, block: &Block, batch: &mut Batch) -> Resul
         if fields.clone().all(|field| field.is_empty()) {
             continue;
         }
-        for (labels, field) in labels.iter_mut().zip(&mut fields) {
-            labels.push(&field, name, line)?;
+        let (before, after) = labels.split_at_mut(header.leading);
+        let take = |labels: &mut [Labels], fields: &mut Fields| {
+            labels.iter_mut().zip(fields).try_for_each(|(labels, field)| labels.push(&field, name, line))
+        };
+        take(before, &mut fields)?;
+        if before[0].get(row as usize).is_empty() {
+            return Err(at_line(name, line, "its first field is empty: give the row an id"));
         }
         let parsed = parse_values(header, &mut fields, row, batch);
         let parsed = parsed.map_err(|(column, problem)| format!("under '{}', {problem}", header.columns.get(column)));
-        if parsed.map_err(|problem| at_line(name, line, problem))? < header.columns.len()
+        let parsed = parsed.map_err(|problem| at_line(name, line, problem))?;
+        take(after, &mut fields)?;
+        if parsed < header.columns.len()
             || labels.iter().any(|labels| labels.len() == row as usize)
             || fields.any(|field| !field.is_empty())
         {

@@ -18,8 +18,10 @@ const SAMPLE_BYTES: usize = 8 * STEP;
 
 pub(super) struct Header {
     pub delimiter: u8,
-    /// The headings of the leading columns of text. The first holds the ids of the rows.
+    /// The headings of the columns of text. The first holds the ids of the rows.
     pub headings: Vec<String>,
+    /// How many of those come before the values. The others follow them.
+    pub leading: usize,
     /// The labels of the columns of values.
     pub columns: Labels,
     pub rows: Rows,
@@ -77,8 +79,7 @@ impl Header {
         widths.sort_unstable();
         // R leaves out the heading of the ids.
         let lacks_heading = widths.get(widths.len() / 2) == Some(&(named + 1));
-        let mut labels =
-            lacks_heading.then(Default::default).into_iter().chain(Fields::new(header, delimiter).take(named));
+        let labels = lacks_heading.then(Default::default).into_iter().chain(Fields::new(header, delimiter).take(named));
         let holds_numbers = |column: usize| {
             first
                 .iter()
@@ -96,10 +97,12 @@ impl Header {
             2 * words.count() > first.len().max(2)
         };
         let (mut headings, mut columns) = (Labels::default(), Labels::default());
-        for label in labels.by_ref().take(1 + (1..named).take_while(holds_text).count()) {
-            headings.push(&label, &name, line)?;
+        let all = named + usize::from(lacks_heading);
+        let leading = 1 + (1..all - 1).take_while(holds_text).count();
+        let values = leading..all - (leading + 1..all).rev().take_while(holds_text).count();
+        for (at, label) in labels.enumerate() {
+            if values.contains(&at) { &mut columns } else { &mut headings }.push(&label, &name, line)?;
         }
-        labels.try_for_each(|label| columns.push(&label, &name, line))?;
 
         let heading = headings.get(0);
         if columns.iter().all(|label| number(label.as_bytes()).is_ok()) {
@@ -144,6 +147,6 @@ impl Header {
             }
         };
         file.unread(&sample, line + 1);
-        Ok(Self { delimiter, headings: headings.iter().map(String::from).collect(), columns, rows })
+        Ok(Self { delimiter, headings: headings.iter().map(String::from).collect(), leading, columns, rows })
     }
 }

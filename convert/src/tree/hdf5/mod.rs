@@ -1,8 +1,6 @@
 //! HDF5 files. Only this module knows hdf5-pure, whose API changes often.
 
 mod chunks;
-mod field;
-mod heap;
 
 use std::cell::RefCell;
 use std::fmt::Display;
@@ -19,9 +17,10 @@ use cytearc_storage::{DataType, Error, Result};
 use hdf5_pure::{AttrValue, Datatype, DatatypeByteOrder, FilterDisposition, FormatError, Layout, VariableLengthType};
 use serde_json::{Value, json};
 
+use super::field::{Field, Member, Records, Text};
+use super::heap::REFERENCE_BYTES;
 use super::{Dataset, Holds, Item, Tree};
 use chunks::Filters;
-use field::Field;
 
 /// HDF5's own limit on a chunk.
 const MAX_CHUNK_BYTES: usize = u32::MAX as usize;
@@ -92,12 +91,33 @@ impl Hdf5 {
     }
 
     /// The field of some records that `path` names. A field's own name may hold a `/`.
-    fn field(&self, path: &str) -> Option<Result<Field>> {
+    fn field(&self, path: &str) -> Option<Field> {
         path.match_indices('/').find_map(|(at, _)| {
             let records = self.tree.dataset(&path[..at]).ok()?;
-            let Ok(Datatype::Compound { members, .. }) = records.datatype() else { return None };
+            let Ok(Datatype::Compound { members, size, .. }) = records.datatype() else { return None };
             let member = members.iter().find(|member| member.name == path[at + 1..])?;
-            Some(Field::new(self.place(path), records, member, self.file.clone()))
+            let (element, dimensions) = match &member.datatype {
+                Datatype::Array { base_type, dimensions } => (&**base_type, &dimensions[..]),
+                other => (other, &[][..]),
+            };
+            let (in_heap, (holds, big_endian)) = (matches!(element, Datatype::VariableLength(_)), holds(element));
+            let member = Member {
+                offset: member.byte_offset as usize,
+                size: if in_heap { REFERENCE_BYTES } else { element.type_size() as usize },
+                dimensions: dimensions.iter().map(|&len| len as usize).collect(),
+                holds,
+                big_endian,
+                text: if in_heap { Text::Heap(self.file.clone()) } else { Text::Bytes },
+            };
+            let ([rows], place) = (<[u64; 1]>::try_from(records.shape().ok()?).ok()?, self.place(path));
+            let read = Box::new(move |rows: Range<usize>| {
+                records.read_raw_rows(rows.start as u64, rows.len() as u64).map_err(|error| unreadable(&place, error))
+            });
+            Some(Field::new(
+                self.place(path),
+                Records { rows: rows as usize, record_bytes: size as usize, read },
+                member,
+            ))
         })
     }
 
@@ -207,7 +227,7 @@ impl Tree for Hdf5 {
         }
         let Some(group) = self.group(path) else {
             if let Some(field) = self.field(path) {
-                return Ok(Some(Item::Dataset(Arc::new(field?))));
+                return Ok(Some(Item::Dataset(Arc::new(field))));
             }
             // What its parent lists but cannot be opened is damaged, not absent.
             let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));

@@ -1,5 +1,7 @@
 //! Zarr folders and archives as trees.
 
+mod records;
+
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use cytearc_storage::zarr::{Array, Attributes, ChunkStream, Group, Node};
 use cytearc_storage::{Error, Result, Values};
 
 use super::{Dataset, Holds, Item, Tree};
+use records::Structured;
 
 pub struct Zarr(pub Group);
 
@@ -18,6 +21,14 @@ impl Tree for Zarr {
     }
 
     fn item(&self, path: &str) -> Result<Option<Item>> {
+        if let Some(records) = Structured::open(self.0.store(), path)? {
+            return Ok(Some(Item::Records(records.members.into_iter().map(|member| member.0).collect())));
+        }
+        for (at, _) in path.match_indices('/') {
+            if let Some(records) = Structured::open(self.0.store(), &path[..at])? {
+                return Ok(records.field(&path[at + 1..]).map(|field| Item::Dataset(Arc::new(field))));
+            }
+        }
         Ok(match self.0.child(path)? {
             Some(Node::Group(group)) => Some(Item::Group(group.names()?)),
             Some(Node::Array(array)) => {
