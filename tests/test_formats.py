@@ -211,6 +211,15 @@ def test_a_loom_keeps_its_attributes(data, imported):
     assert "has no CellID" in imported.log
 
 
+@pytest.mark.parametrize("chunks", [None, (7, 50)])
+def test_a_loom_of_many_cells(imported, tmp_path, chunks):
+    source = random_counts(cells=20_000, genes=20)
+    with h5py.File(tmp_path / "in.loom", "w") as file:
+        file.create_dataset("matrix", data=source.X.toarray().T, chunks=chunks)
+        file["col_attrs/obs_names"], file["row_attrs/var_names"] = list(source.obs_names), list(source.var_names)
+    assert_holds(imported(tmp_path / "in.loom"), source)
+
+
 def test_loom_layers(imported, tmp_path):
     with h5py.File(tmp_path / "in.loom", "w") as file:
         file["matrix"], file["layers/spliced"] = [[1, 0, 2], [0, 0, 3]], [[0.5, 0, 0], [0, 0, 1]]

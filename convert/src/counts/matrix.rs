@@ -14,6 +14,8 @@ use crate::tree::{Dataset, Tree};
 
 /// About the elements of a dense matrix that are held at a time.
 const DENSE_STEP: usize = 1 << 18;
+/// About the cells of a dense matrix of features that are sorted at a time, so that a row of chunks fits a slab.
+const STRIP_CELLS: usize = 1 << 13;
 /// The most entries in one stored row. Only repeats or damage give so many.
 const MAX_ROW_ENTRIES: u64 = 1 << 28;
 
@@ -22,6 +24,8 @@ pub(super) struct Matrix {
     pub rows: Box<dyn RowSource>,
     /// Whether those rows are features.
     pub by_feature: bool,
+    /// If they are, and are dense, the same rows cut into ranges of cells.
+    strips: Vec<Dense>,
     /// The memory that it holds.
     pub bytes: u64,
 }
@@ -60,18 +64,29 @@ impl Matrix {
         }
         let (place, data_type) = (tree.place(path), data.data_type()?);
         let bytes = bytes + indices.index_bytes() + data.index_bytes();
-        Ok(Self { rows: Box::new(Compressed { place, shape, data_type, starts, indices, data }), by_feature, bytes })
+        let rows = Box::new(Compressed { place, shape, data_type, starts, indices, data });
+        Ok(Self { rows, by_feature, strips: Vec::new(), bytes })
     }
 
     pub fn dense(dataset: Arc<dyn Dataset>, by_feature: bool) -> Result<Self> {
-        let shape = dataset.shape().try_into().map_err(|_| Error::damaged(dataset.place(), "it is not a matrix"))?;
-        let bytes = dataset.index_bytes();
-        Ok(Self { rows: Box::new(Dense { shape, data_type: dataset.data_type()?, dataset }), by_feature, bytes })
+        let &[rows, columns] = dataset.shape() else {
+            return Err(Error::damaged(dataset.place(), "it is not a matrix"));
+        };
+        let data_type = dataset.data_type()?;
+        let part = |first, len: usize| Dense {
+            shape: [rows, len.min(columns - first)],
+            first,
+            data_type,
+            dataset: dataset.clone(),
+        };
+        let width = STRIP_CELLS.max(columns >> 20).next_multiple_of(dataset.chunks()[1]);
+        let strips = (0..if by_feature { columns } else { 0 }).step_by(width).map(|first| part(first, width)).collect();
+        Ok(Self { rows: Box::new(part(0, columns)), by_feature, strips, bytes: dataset.index_bytes() })
     }
 
     /// A matrix that is already by cell, whose reader holds `bytes` more.
     pub fn regrouped(rows: Regrouped, bytes: u64) -> Self {
-        Self { bytes: rows.bytes + bytes, rows: Box::new(rows), by_feature: false }
+        Self { bytes: rows.bytes + bytes, rows: Box::new(rows), by_feature: false, strips: Vec::new() }
     }
 
     /// Cells and features.
@@ -85,7 +100,8 @@ impl Matrix {
         if !self.by_feature {
             return Ok((self.rows, 0));
         }
-        let cells = Regrouped::transposing(&*self.rows, context)?;
+        let strips: Vec<&dyn RowSource> = self.strips.iter().map(|strip| strip as _).collect();
+        let cells = Regrouped::transposing(&*self.rows, &strips, context)?;
         let bytes = cells.bytes;
         Ok((Box::new(cells), bytes))
     }
@@ -158,8 +174,10 @@ impl RowSource for Compressed {
     }
 }
 
+/// Some columns of a dataset, from `first` on.
 struct Dense {
     shape: [usize; 2],
+    first: usize,
     data_type: DataType,
     dataset: Arc<dyn Dataset>,
 }
@@ -190,7 +208,7 @@ impl RowSource for Dense {
         for first in (0..features).step_by(width) {
             let columns = first..features.min(first + width);
             self.dataset.read_numbers(
-                &[rows.clone(), columns.clone()],
+                &[rows.clone(), self.first + columns.start..self.first + columns.end],
                 strip.reuse(self.data_type, rows.len() * columns.len()),
             )?;
             with_element!(self.data_type, T => {

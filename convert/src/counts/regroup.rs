@@ -154,41 +154,55 @@ pub(super) struct Regrouped {
 }
 
 impl Regrouped {
-    /// Reads a matrix that has a row for each feature.
-    pub fn transposing(source: &dyn RowSource, context: &Context) -> Result<Self> {
+    /// Reads a matrix that has a row for each feature, through its `strips` of cells if it is dense.
+    pub fn transposing(source: &dyn RowSource, strips: &[&dyn RowSource], context: &Context) -> Result<Self> {
         let ([features, cells], data_type) = (source.shape(), source.data_type());
         let form = if data_type.size() > 4 { Form::Wide } else { Form::Narrow };
         // A dense matrix counts its zeros, and so says nothing of the entries to come.
-        let entries = Some(source.entries_before(features)).filter(|&entries| entries != (features * cells) as u64);
-        let context = context.holding(16 * cells as u64);
-        let (sorter, mut runs) = (Sorter::new(entries.map(|entries| (entries, form)), &context)?, Runs::default());
-        let slabs = Slabs::new(source, 0, &context.holding(sorter.allowance))?;
-        context.progress.begin("sorting by cell", features as u64);
-        Workers::new(slabs.workers).backlog(1, |_| 1).map(
-            slabs.rows.into_iter(),
-            |slab: &mut SparseRows, rows| {
-                source.read_rows(rows.clone(), slab)?;
-                context.progress.advance(rows.len() as u64);
-                if let Some(entry) = slab.columns.iter().position(|&cell| cell as usize >= cells) {
-                    let problem =
-                        format!("feature {} has an entry outside the {cells} cells", rows.start + slab.row_of(entry));
-                    return Err(Error::damaged(source.place(), problem));
-                }
-                with_element!(data_type, T => {
-                    let entries = (0..slab.rows()).zip(rows.start as u32..).flat_map(|(row, feature)| {
-                        let row = slab.columns[slab.span(row)].iter().zip(&slab.values.as_slice::<T>()[slab.span(row)]);
-                        row.map(move |(&cell, value)| (cell, feature, value.to_pattern()))
-                    });
-                    sorter.sort(slab.columns.clone(), entries, form)
-                })
-            },
-            |sorted| {
-                runs.push(sorted, [0, 0]);
-                Ok(())
-            },
-        )?;
+        let expected = strips.is_empty().then(|| (source.entries_before(features), form));
+        let (whole, context) = ([source], context.holding(16 * cells as u64));
+        let strips = if strips.is_empty() { &whole } else { strips };
+        let (sorter, mut runs, mut first_cell) = (Sorter::new(expected, &context)?, Runs::default(), 0);
+        context.progress.begin("sorting by cell", (features * strips.len()) as u64);
+        for &strip in strips {
+            let slabs = Slabs::new(strip, 0, &context.holding(sorter.allowance + runs.bytes()))?;
+            Workers::new(slabs.workers).backlog(1, |_| 1).map(
+                slabs.rows.into_iter(),
+                |slab, rows| {
+                    context.progress.advance(rows.len() as u64);
+                    sort_features(strip, rows, slab, &sorter, form)
+                },
+                |sorted| {
+                    runs.push(sorted, [first_cell, 0]);
+                    Ok(())
+                },
+            )?;
+            first_cell += strip.shape()[1];
+        }
         Ok(runs.finish(sorter, source.place(), [cells, features], data_type))
     }
+}
+
+fn sort_features(
+    source: &dyn RowSource,
+    rows: Range<usize>,
+    slab: &mut SparseRows,
+    sorter: &Sorter,
+    form: Form,
+) -> Result<Sorted> {
+    source.read_rows(rows.clone(), slab)?;
+    let cells = source.shape()[1];
+    if let Some(entry) = slab.columns.iter().position(|&cell| cell as usize >= cells) {
+        let problem = format!("feature {} has an entry outside the {cells} cells", rows.start + slab.row_of(entry));
+        return Err(Error::damaged(source.place(), problem));
+    }
+    with_element!(source.data_type(), T => {
+        let entries = (0..slab.rows()).zip(rows.start as u32..).flat_map(|(row, feature)| {
+            let row = slab.columns[slab.span(row)].iter().zip(&slab.values.as_slice::<T>()[slab.span(row)]);
+            row.map(move |(&cell, value)| (cell, feature, value.to_pattern()))
+        });
+        sorter.sort(slab.columns.clone(), entries, form)
+    })
 }
 
 impl RowSource for Regrouped {
@@ -235,7 +249,8 @@ impl RowSource for Regrouped {
                             true => f64::from(entry[2]).to_bits(),
                             false => u64::from(entry[2]) | u64::from(entry[step - 1]) << 32,
                         };
-                        (out.columns[*next], values[*next]) = (*feature_base as u32 + entry[1], T::from_pattern(pattern));
+                        out.columns[*next] = *feature_base as u32 + entry[1];
+                        values[*next] = T::from_pattern(pattern);
                         *next += 1;
                     }
                 }
