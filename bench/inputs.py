@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -78,3 +81,63 @@ def chromosome(folder: Path) -> Path:
             for copy in range(int(row), variants // rows, whole_chunks) if int(row) < whole_chunks else []:
                 shutil.copy(chunk, path / "call_genotype" / f"{copy}.{rest}")
     return path
+
+
+def indexed_vcf(path: Path, text: Iterable[bytes]) -> Path:
+    if not path.exists():
+        with path.open("wb") as file, subprocess.Popen(["bgzip", "-@2"], stdin=subprocess.PIPE, stdout=file) as bgzip:
+            assert bgzip.stdin
+            bgzip.stdin.writelines(text)
+        subprocess.run(["tabix", path], check=True)
+    return path
+
+
+def printed(vcz: Path, *options: str) -> Iterator[bytes]:
+    command = [sys.executable, "-m", "vcztools", "view", *options, str(vcz)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as vcztools:
+        yield from vcztools.stdout or []
+
+
+def panel_vcf(folder: Path) -> Path:
+    return indexed_vcf(folder / "panel.vcf.gz", printed(panel(folder)))
+
+
+def panel_bcf(folder: Path) -> Path:
+    path = folder / "panel.bcf"
+    if not path.exists():
+        subprocess.run(["bcftools", "view", "--threads", "2", "-Ob", "-o", path, panel_vcf(folder)], check=True)
+        subprocess.run(["bcftools", "index", path], check=True)
+    return path
+
+
+def cohort_vcf(folder: Path) -> Path:
+    """The first tenth of the cohort."""
+    contig = zarr.open_array(cohort(folder) / "contig_id")[:].item()
+    return indexed_vcf(folder / "cohort.vcf.gz", printed(cohort(folder), "-r", f"{contig}:1-20000"))
+
+
+def rich_vcf(folder: Path, variants: int = 8_000, samples: int = 2_500) -> Path:
+    """Calls as GATK writes them at a depth of 30, with GT, AD, DP, GQ and PL."""
+
+    def call(random: np.random.Generator, alts: int) -> bytes:
+        depth = random.poisson(30)
+        reads = random.binomial(depth, [0.003, 0.5, 0.997][alts])
+        costs = np.array([33 * reads, 3 * depth, 33 * (depth - reads)]) + random.integers(12, size=3)
+        costs -= costs.min()
+        genotype, quality = [b"0/0", b"0/1", b"1/1"][alts], min(99, np.sort(costs)[1])
+        return b"%s:%d,%d:%d:%d:%d,%d,%d" % (genotype, depth - reads, reads, depth, quality, *costs)
+
+    def lines() -> Iterator[bytes]:
+        random = np.random.default_rng(0)
+        calls = np.array([[call(random, alts) for _ in range(20_000)] for alts in range(3)], dtype=object)
+        yield b"##fileformat=VCFv4.2\n##contig=<ID=1>\n"
+        for name, number in {"GT": 1, "AD": "R", "DP": 1, "GQ": 1, "PL": "G"}.items():
+            kind = "String" if name == "GT" else "Integer"
+            yield f'##FORMAT=<ID={name},Number={number},Type={kind},Description="{name}">\n'.encode()
+        yield b"#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT"
+        yield b"".join(b"\ts%d" % sample for sample in range(samples)) + b"\n"
+        for variant in range(variants):
+            row = calls[random.binomial(2, random.beta(0.2, 2), samples), random.integers(20_000, size=samples)]
+            yield b"1\t%d\t.\tA\tC\t50\tPASS\t.\tGT:AD:DP:GQ:PL\t%s\n" % (40 * variant + 1, b"\t".join(row))
+
+    return indexed_vcf(folder / "rich.vcf.gz", lines())

@@ -28,6 +28,12 @@ def cytearc_pipeline(store: str) -> Job:
     return lambda: cytearc.DataStore(store).pipeline.run(label="race", cell_cycle=False)
 
 
+def vcf2zarr(source: str, store: str) -> Job:
+    import bio2zarr.vcf
+
+    return lambda: bio2zarr.vcf.convert([source], store, worker_processes=2)
+
+
 def allel_windows(vcz: str, pops: str, size: str, table: str) -> Job:
     import allel
     import numpy as np
