@@ -29,9 +29,11 @@ def assert_keeps(store, fields, rows):
     assert found["contig_id"][found["variant_contig"]].tolist() == fields["variants/CHROM"][rows].tolist()
     alleles = np.column_stack([fields["variants/REF"], fields["variants/ALT"]])[rows]
     assert found["variant_allele"].tolist() == alleles[:, : found["variant_allele"].shape[1]].tolist()
-    pairs = {"call_genotype": "calldata/GT", "call_AD": "calldata/AD", "variant_position": "variants/POS"}
+    pairs = {"call_genotype": "calldata/GT", "variant_position": "variants/POS"}
     for ours, theirs in (pairs | {"variant_DB": "variants/DB"}).items():
         np.testing.assert_array_equal(found[ours], fields[theirs][rows], err_msg=ours)
+    # scikit-allel pads with its mark for missing.
+    np.testing.assert_array_equal(np.maximum(found["call_AD"], -1), fields["calldata/AD"][rows])
     low = found["variant_filter"][:, found["filter_id"].tolist().index("low")]
     np.testing.assert_array_equal(low, fields["variants/FILTER_low"][rows])
     assert [record[1] for record in viewed("vcztools", store)] == fields["variants/POS"][rows].tolist()

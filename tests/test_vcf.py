@@ -60,7 +60,13 @@ def random_lines(variants=300, samples=21, seed=0):
             depths = lambda: ",".join(map(str, random.integers(10 ** pick(1, 3, 6), size=alts + 1)))  # noqa: B023, E731
             calls = [f"{call}:{pick('.', depths())}{pick('', ':.', ':0.25', ':1e-3:bad')}" for call in calls]
         info = pick(".", "DB;TAG=x,yz", "AF=" + ",".join(["0.125"] * alts), f"END={10 * at + 40}")
-        site = ["ab"[2 * at // variants], 10 * at + 1, pick(".", f"rs{at}"), "A", ",".join("C" * n for n in range(1, alts + 1))]
+        site = [
+            "ab"[2 * at // variants],
+            10 * at + 1,
+            pick(".", f"rs{at}"),
+            "A",
+            ",".join("C" * n for n in range(1, alts + 1)),
+        ]
         rest = [pick(".", "29.5"), pick(".", "PASS", "low"), info, "GT:AD:DS:FT" if at % 3 else "GT", *calls]
         lines.append("\t".join(map(str, site + rest)))
     return lines
@@ -153,7 +159,9 @@ def test_the_peers_read_every_form(made, tmp_path, options):
     dataset = xarray.open_zarr(store, concat_characters=False, consolidated=False, chunks=None).load()
     assert dataset["call_genotype"].dims == ("variants", "samples", "ploidy")
     np.testing.assert_array_equal(dataset["call_genotype"].values, loaded(store)["call_genotype"], strict=True)
-    assert cytearc("windows", store, "--size", 500).stdout == cytearc("windows", made / "made.vcz", "--size", 500).stdout
+    assert (
+        cytearc("windows", store, "--size", 500).stdout == cytearc("windows", made / "made.vcz", "--size", 500).stdout
+    )
 
 
 def test_shuffled_records_and_several_inputs_give_the_sorted_store(made, tmp_path):
@@ -177,7 +185,10 @@ def test_undeclared_names_are_taken_as_bcftools_takes_them(tmp_path):
 
 def test_many_alleles_and_large_values_widen_their_arrays(tmp_path):
     alts = ",".join("A" + "C" * length for length in range(1, 301))
-    lines = ["a\t1\t.\tA\tC\t.\t.\t.\tGT:AD\t0/1:1,2\t./1", f"a\t3000000000\t.\tA\t{alts}\t.\t.\t.\tGT:AD\t300/0/128:70000\t."]
+    lines = [
+        "a\t1\t.\tA\tC\t.\t.\t.\tGT:AD\t0/1:1,2\t./1",
+        f"a\t3000000000\t.\tA\t{alts}\t.\t.\t.\tGT:AD\t300/0/128:70000\t.",
+    ]
     found = loaded(imported(tmp_path, "wide", vcf_text(lines, 2)))
     assert found["call_genotype"].tolist() == [[[0, 1, -2], [-1, 1, -2]], [[300, 0, 128], [-1, -2, -2]]]
     assert found["variant_position"].tolist() == [1, 3_000_000_000]
@@ -225,7 +236,9 @@ def test_a_bad_line_is_named_and_leaves_no_store(tmp_path, spoil, cause):
 
 def test_truncated_and_damaged_files_are_refused(made, tmp_path):
     text, blocked, binary = ((made / name).read_bytes() for name in ["made.vcf", "made.vcf.gz", "made.bcf"])
-    cut = [whole[: len(whole) * 2 // 3] for whole in [text, blocked, binary, gzip.compress(text), gzip.decompress(binary)]]
+    cut = [
+        whole[: len(whole) * 2 // 3] for whole in [text, blocked, binary, gzip.compress(text), gzip.decompress(binary)]
+    ]
     for damaged in [*cut, blocked[:-28], blocked[:-900] + b"\0\0" + blocked[-898:]]:
         (tmp_path / "cut").write_bytes(damaged)
         assert re.search(r"cut.*(line|record|header)", refusal(convert, "vcf", tmp_path / "cut", tmp_path / "cut.vcz"))

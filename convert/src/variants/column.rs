@@ -10,7 +10,7 @@ pub(super) const FLOAT_MISSING: i64 = 0x7F80_0001;
 pub(super) const FLOAT_PADDING: i64 = 0x7F80_0002;
 
 /// Bytes after the last entry, so that bits can be copied by whole words.
-const SPARE: usize = 8;
+pub(super) const SPARE: usize = 8;
 
 #[derive(Debug, Default)]
 pub(super) struct ColumnWriter {

@@ -4,13 +4,14 @@
 //! costs nothing here, in whatever order its files and contigs come.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::hash_map::Entry::{Occupied, Vacant};
+use std::collections::{BinaryHeap, HashMap};
 use std::ops::Range;
 
 use cytearc_storage::{Context, Error, Result};
 
 use super::builder::Batch;
-use super::column::{ColumnReader, Entry};
+use super::column::{ColumnReader, Entry, SPARE};
 use super::schema::fixed;
 
 /// Consecutive records of a batch that stay together.
@@ -20,6 +21,13 @@ struct Run {
     end: usize,
     batch: u32,
     rows: [u16; 2],
+}
+
+impl Run {
+    /// Its rows in the store.
+    fn span(&self) -> Range<usize> {
+        self.end - usize::from(self.rows[1] - self.rows[0])..self.end
+    }
 }
 
 /// All batches, with the order of their records.
@@ -34,6 +42,15 @@ pub(super) struct Reader {
     held: Option<(usize, usize)>,
     column: ColumnReader,
     buffer: Vec<u8>,
+    gathered: Gathered,
+}
+
+/// Copies of the entries of some rows of the store.
+#[derive(Default)]
+struct Gathered {
+    first_row: usize,
+    spans: Vec<Range<usize>>,
+    bytes: Vec<u8>,
 }
 
 impl Reader {
@@ -70,19 +87,32 @@ impl Sorted {
             }));
         }
         let (mut runs, mut reader, mut end) = (Vec::new(), Reader::default(), 0);
+        // The positions of each ascent that has been cut, from its last back.
+        let mut opened: HashMap<(u32, u16), Vec<i64>> = HashMap::new();
+        let mut opened_rows = 0;
         while let Some(Reverse(((contig, _), batch, [first, after], last))) = waiting.pop() {
             let next = waiting.peek().map(|Reverse((key, batch, rows, _))| (*key, *batch, rows[0]));
             let goes_first = |position: i64, row: u16| next.is_none_or(|next| ((contig, position), batch, row) < next);
             let mut cut = after;
-            if !goes_first(last, after - 1) {
-                let positions = reader.load(&batches, batch as usize, fixed::POSITION)?;
-                let position = |row: u16| positions.entry(row.into()).integers().next().unwrap_or(0);
+            if goes_first(last, after - 1) {
+                opened_rows -= opened.remove(&(batch, after)).map_or(0, |positions| positions.len());
+            } else {
+                let positions = match opened.entry((batch, after)) {
+                    Occupied(known) => known.into_mut(),
+                    Vacant(place) => {
+                        let column = reader.load(&batches, batch as usize, fixed::POSITION)?;
+                        let position = |row: u16| column.entry(row.into()).integers().next().unwrap_or(0);
+                        opened_rows += usize::from(after - first);
+                        place.insert((first..after).rev().map(position).collect())
+                    }
+                };
+                let position = |row: u16| positions[usize::from(after - 1 - row)];
                 cut = (first + 1..after).find(|&row| !goes_first(position(row), row)).unwrap_or(after - 1);
                 waiting.push(Reverse(((contig, position(cut)), batch, [cut, after], last)));
             }
             end += usize::from(cut - first);
             runs.push(Run { end, batch, rows: [first, cut] });
-            admit(runs.len())?;
+            admit(runs.len() + opened.len() * 4 + opened_rows / 4)?;
         }
         Ok(Self { batches, runs })
     }
@@ -95,10 +125,39 @@ impl Sorted {
         (self.runs.capacity() * size_of::<Run>()) as u64
     }
 
+    /// Whether reading in order would decompress each batch many times, unless rows are gathered first.
+    pub fn is_scrambled(&self) -> bool {
+        self.runs.windows(2).filter(|pair| pair[0].batch != pair[1].batch).count() > 2 * self.batches.len()
+    }
+
+    /// Copies the entries of `rows` in a bucket, decompressing each batch once. The reader then serves only those.
+    pub fn gather(&self, reader: &mut Reader, bucket: usize, rows: Range<usize>) -> Result<()> {
+        let (Gathered { mut spans, mut bytes, .. }, first_row) = (std::mem::take(&mut reader.gathered), rows.start);
+        let runs = &self.runs[self.runs.partition_point(|run| run.end <= rows.start)..];
+        let mut runs: Vec<&Run> = runs.iter().take_while(|run| run.span().start < rows.end).collect();
+        runs.sort_by_key(|run| run.batch);
+        spans.resize(rows.len(), 0..0);
+        bytes.clear();
+        for run in runs {
+            let column = reader.load(&self.batches, run.batch as usize, bucket)?;
+            for (row, own) in run.span().zip(run.rows[0]..).filter(|(row, _)| rows.contains(row)) {
+                let start = bytes.len();
+                bytes.extend(column.entry(own.into()).bytes());
+                spans[row - first_row] = start..bytes.len();
+            }
+        }
+        bytes.extend([0; SPARE]);
+        reader.gathered = Gathered { first_row, spans, bytes };
+        Ok(())
+    }
+
     /// The entry of a row of the store in a bucket. Asking for rows in order is cheap.
     pub fn entry<'a>(&self, reader: &'a mut Reader, bucket: usize, row: usize, hint: &mut usize) -> Result<Entry<'a>> {
-        let holds = |run: &Run| (run.end - usize::from(run.rows[1] - run.rows[0])..run.end).contains(&row);
-        if !self.runs.get(*hint).is_some_and(holds) {
+        if !reader.gathered.spans.is_empty() {
+            let span = &reader.gathered.spans[row - reader.gathered.first_row];
+            return Ok(Entry { padded: &reader.gathered.bytes[span.start..], len: span.len() });
+        }
+        if !self.runs.get(*hint).is_some_and(|run| run.span().contains(&row)) {
             *hint = self.runs.partition_point(|run| run.end <= row);
         }
         let run = self.runs[*hint];

@@ -21,6 +21,8 @@ use super::schema::fixed;
 const LARGEST_CHUNK: usize = 1 << 30;
 /// About the rows that a task takes, which is several batches.
 const TASK_ROWS: usize = 4096;
+/// What a gathered row takes beside its entry.
+const GATHERED_ROW_BYTES: usize = 32;
 
 pub(super) fn write(records: Records, draft: Draft, compressor: Compressor, context: &Context) -> Result<Imported> {
     let Records { options, schema, spool, regions, samples, mut gathered } = records;
@@ -140,15 +142,20 @@ impl Writer<'_> {
             _ => 2 * entries + decoded_bytes(array, &spec) / spec.chunks[0],
         };
         let step = || format!("writing {} in chunks of {:?}", array.name, spec.chunks);
-        let workers = self.context.resources.workers_for(
-            ArrayWriter::MEMORY,
-            (held + entries.min(16 << 20) + (4 << 20)) as u64,
-            step,
-        );
+        let is_scrambled = self.sorted.is_scrambled();
+        // Gathered entries are held as they are, and encoded.
+        let gathered = if is_scrambled { 2 * entries + GATHERED_ROW_BYTES * spec.chunks[0] } else { 0 };
+        let each = held + entries.min(16 << 20) + (4 << 20);
+        let workers = self.context.resources.workers_for(ArrayWriter::MEMORY, (each + gathered) as u64, step);
         let remedy = Some("lower --variant-chunk or --sample-chunk".into());
         let workers = workers.map_err(|refusal| cytearc_layout::OverBudget { remedy, ..refusal })?;
 
-        let (grid, together) = (spec.grid(), (TASK_ROWS / spec.chunks[0]).min((1 << 20) / entries.max(1)).max(1));
+        let (grid, room) =
+            (spec.grid(), (self.context.resources.free() - ArrayWriter::MEMORY) as usize / workers - each);
+        let together = match is_scrambled {
+            true => (room / gathered).min(grid[0].div_ceil(workers)).max(1),
+            false => (TASK_ROWS / spec.chunks[0]).min((1 << 20) / entries.max(1)).max(1),
+        };
         let sample_chunks = if array.per_sample { grid[1] } else { 1 };
         Workers::new(workers)
             .backlog(4 << 20, |chunks: &Vec<(usize, Vec<usize>, Vec<u8>)>| {
@@ -157,8 +164,12 @@ impl Writer<'_> {
             .map(
                 grid_points(vec![0..grid[0].div_ceil(together), 0..sample_chunks]),
                 |scratch: &mut Scratch, task| {
-                    let mut encoded = Vec::new();
-                    for row in task[0] * together..grid[0].min((task[0] + 1) * together) {
+                    let (mut encoded, rows) = (Vec::new(), task[0] * together..grid[0].min((task[0] + 1) * together));
+                    if is_scrambled {
+                        let variants = spec.extent(0, rows.start).start..spec.extent(0, rows.end - 1).end;
+                        self.sorted.gather(&mut scratch.reader, array.bucket + task[1], variants)?;
+                    }
+                    for row in rows {
                         let at = [row, task[1], 0];
                         let chunks = self.encode(scratch, array, &spec, &encodings, ranks, at)?;
                         let axes = |output: usize| if output == 2 { 2 } else { grid.len() };
@@ -240,11 +251,18 @@ impl Writer<'_> {
     fn write_region_index(&self, contig_ranks: &[usize]) -> Result<()> {
         let (mut index, mut readers) =
             (RegionIndex::new(self.layout.variant_object()), <[(Reader, usize); 3]>::default());
+        let gathered_rows = self
+            .sorted
+            .is_scrambled()
+            .then(|| (self.context.resources.free() as usize / 16 / GATHERED_ROW_BYTES).max(1));
         for row in 0..self.size.variants {
             let mut numbers = [0; 3];
             for ((number, (reader, hint)), column) in
                 numbers.iter_mut().zip(&mut readers).zip([fixed::CONTIG, fixed::POSITION, fixed::LENGTH])
             {
+                if let Some(len) = gathered_rows.filter(|len| row % len == 0) {
+                    self.sorted.gather(reader, column, row..self.size.variants.min(row + len))?;
+                }
                 *number = self.sorted.entry(reader, column, row, hint)?.integers().next().unwrap_or(1);
             }
             index.push(contig_ranks[numbers[0] as usize] as i64, numbers[1], numbers[2]);

@@ -55,7 +55,7 @@ impl Vcz {
         if !Self::is_at(&root)? {
             return Err(Error::invalid(
                 root.place(),
-                "it is not a VCZ, as it has no variant_position: make one with vcf2zarr",
+                "it is not a VCZ, as it has no variant_position: make one with `cytearc-convert vcf`",
             ));
         }
         let (positions, variant_contigs) = (root.array("variant_position")?, root.array("variant_contig")?);
