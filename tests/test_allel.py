@@ -20,7 +20,7 @@ def write_tree(group, fields, rows=slice(None)):
 def fields(tmp_path_factory):
     path = tmp_path_factory.mktemp("allel") / "made.vcf"
     path.write_text(vcf_text(random_lines(), 21))
-    return allel.read_vcf(str(path), fields="*", alt_number=11, numbers={"AD": 12})
+    return allel.read_vcf(str(path), fields="*", alt_number=11, numbers={"AD": 12}, types={"calldata/AD": "i4"})
 
 
 def assert_keeps(store, fields, rows):
