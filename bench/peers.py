@@ -21,6 +21,19 @@ def cytearc_import(source: str, store: str) -> Job:
     return job
 
 
+def cytearc_import_text(source: str, store: str) -> Job:
+    import cytearc
+
+    def job() -> None:
+        if ".csv" in source:
+            cytearc.CSVtoZarr(cytearc.CSVReader(source, id_column=0), store, assay_name="RNA").dump()
+        else:
+            cytearc.CrToZarr(cytearc.CrDirReader(source), store).dump()
+        cytearc.DataStore(store, default_assay="RNA")
+
+    return job
+
+
 def cytearc_pipeline(store: str) -> Job:
     import cytearc
 

@@ -9,6 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import formats
 import inputs
 import numpy as np
 import pandas as pd
@@ -127,7 +128,7 @@ def race_policy(folder: Path, work: Path) -> None:
     publish("policy", ["Unit, chunk", "One cell", "One gene", "Shards at 100 M cells", "CyteArc's pipeline"], rows)
 
 
-RACES = {"import": race_import, "windows": race_windows, "io": race_io, "policy": race_policy}
+RACES = {"import": race_import, "windows": race_windows, "io": race_io, "policy": race_policy, "formats": formats.race}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
