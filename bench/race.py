@@ -9,6 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import formats
 import inputs
 import numpy as np
 import pandas as pd
@@ -146,7 +147,14 @@ def race_policy(folder: Path, work: Path) -> None:
     publish("policy", ["Unit, chunk", "One cell", "One gene", "Shards at 100 M cells", "CyteArc's pipeline"], rows)
 
 
-RACES = {"import": race_import, "vcf": race_vcf, "windows": race_windows, "io": race_io, "policy": race_policy}
+RACES = {
+    "import": race_import,
+    "formats": formats.race,
+    "vcf": race_vcf,
+    "windows": race_windows,
+    "io": race_io,
+    "policy": race_policy,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
