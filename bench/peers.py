@@ -62,7 +62,8 @@ def allel_windows(vcz: str, pops: str, size: str, table: str) -> Job:
             allel.GenotypeArray(genotypes.blocks[row]).count_alleles_subpops(sets, max_allele=3)
             for row in range(genotypes.cdata_shape[0])
         ]
-        counts = {name: np.vstack([part[name] for part in parts]) for name in sets}
+        # Its own 32-bit counts overflow when they are multiplied, from 46,342 haplotypes on.
+        counts = {name: np.vstack([part[name] for part in parts]).astype("i8") for name in sets}
         step = int(size)
         starts = np.arange(max(positions[0] - 1, 0) // step * step, positions[-1], step)
         windows = np.column_stack([starts + 1, starts + step])

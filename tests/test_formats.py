@@ -323,9 +323,9 @@ def test_labels_show_the_orientation(imported, tmp_path, text, cells):
     assert list(imported(write(tmp_path / "in.csv", text))["cellData/ids"][:]) == cells
 
 
-def test_a_row_of_totals_gets_a_warning(imported, tmp_path):
-    imported(write(tmp_path / "in.csv", "gene,a\nx,1\nTotal,1\n"))
-    assert "'Total' in" in imported.log
+@pytest.mark.parametrize("text", ["gene,a\nx,1\nTotal,1\n", "gene,a,Total\nx,1,1\n"])
+def test_totals_are_not_taken_for_counts(tmp_path, text):
+    assert "'Total' comes last" in refusal(convert, "counts", write(tmp_path / "in.csv", text), tmp_path / "out.zarr")
 
 
 def test_columns_of_text_at_either_end_are_kept(imported, tmp_path):

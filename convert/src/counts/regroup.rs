@@ -1,9 +1,7 @@
 //! Entries in any order, regrouped by cell in memory or through spill files.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use cytearc_layout::Resources;
 use cytearc_storage::counts::{RowSource, Slabs};
 use cytearc_storage::parallel::Workers;
 use cytearc_storage::spill::{Buckets, Spool, sizes_to_offsets};
@@ -35,10 +33,8 @@ impl Form {
 /// Turns batches of entries into runs, for any number of threads.
 pub(super) struct Sorter {
     spool: Spool,
-    resources: Resources,
     /// The memory for runs. The rest of them is spilled.
     pub allowance: u64,
-    taken: AtomicU64,
 }
 
 /// A batch of entries, bucketed over the cells that it has.
@@ -59,14 +55,14 @@ pub(super) struct Sorted(Run, Vec<u32>);
 impl Sorter {
     /// A sorter for so many entries of this form, if that is known.
     pub fn new(expected: Option<(u64, Form)>, context: &Context) -> Result<Self> {
-        let (resources, free) = (context.resources.clone(), context.resources.free());
+        let free = context.resources.free();
         let bytes = expected.map(|(entries, form)| entries.saturating_mul(4 * form.words() as u64));
         // Unless it all fits with ease, the budget is left for the writer that comes next.
         let spare = free.saturating_sub(WRITER_BYTES);
         let allowance =
             (if bytes.is_some_and(|bytes| bytes <= spare / 2) { spare / 2 } else { spare / 4 }).max(free / 32);
-        let spool = Spool::new(allowance, bytes.unwrap_or(0), &resources)?;
-        Ok(Self { spool, resources, allowance, taken: AtomicU64::new(0) })
+        let spool = Spool::new(allowance, bytes.unwrap_or(0), &context.resources)?;
+        Ok(Self { spool, allowance })
     }
 
     /// Sorts `entries`, each a cell, a feature and a value's bits. `cells` repeats the first of each.
@@ -89,11 +85,6 @@ impl Sorter {
             entry[..3].copy_from_slice(&[cell, feature, pattern as u32]);
             *next += step as u32;
         });
-        let bytes = 4 * words.len() as u64;
-        if self.taken.fetch_add(bytes, Ordering::Relaxed) + bytes > self.allowance {
-            // The total may not have been known, so the spill folder is checked as it fills.
-            Spool::new(0, bytes, &self.resources)?;
-        }
         Ok(Sorted(Run { buckets: self.spool.keep(offsets, words)?, form, shift, span, base: [0, 0] }, cells))
     }
 }
@@ -133,7 +124,7 @@ impl Runs {
     pub fn finish(mut self, sorter: Sorter, place: String, shape: [usize; 2], data_type: DataType) -> Regrouped {
         self.sizes.resize(shape[0] + 1, 0);
         self.sizes.shrink_to_fit();
-        let bytes = self.bytes() + sorter.allowance.min(sorter.taken.into_inner());
+        let bytes = self.bytes() + sorter.spool.resident();
         let mut starts = self.sizes;
         (0..shape[0]).for_each(|cell| starts[cell + 1] += starts[cell]);
         Regrouped { place, shape, data_type, shift: self.longest.1, runs: self.runs, starts, bytes }

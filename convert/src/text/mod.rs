@@ -1,6 +1,7 @@
 //! Small tables as people save them: population files, BED masks and regions.
 
 mod bed;
+pub(crate) mod fields;
 mod populations;
 mod region;
 
@@ -60,19 +61,8 @@ pub fn read_names(path: &Path) -> Result<Vec<String>> {
 
 /// The fields of a line. A space as the `delimiter` stands for any run of blanks.
 fn fields(line: &str, delimiter: char) -> Vec<String> {
-    if !line.contains('"') {
-        return match delimiter {
-            ' ' => line.split_whitespace().map(String::from).collect(),
-            _ => line.split(delimiter).map(|field| field.trim().into()).collect(),
-        };
-    }
-    let mut reader = csv::ReaderBuilder::new()
-        .has_headers(false)
-        .buffer_capacity(line.len())
-        .delimiter(delimiter as u8)
-        .from_reader(line.as_bytes());
-    let record = reader.records().next().and_then(|record| record.ok()).unwrap_or_default();
-    record.iter().map(|field| field.trim().to_owned()).filter(|field| delimiter != ' ' || !field.is_empty()).collect()
+    let fields = fields::Fields::new(line.as_bytes(), delimiter as u8);
+    fields.map(|field| String::from_utf8_lossy(&field).trim().into()).collect()
 }
 
 /// The delimiters that tables come with, likeliest first.

@@ -6,10 +6,7 @@ use super::header::Header;
 use super::numbers::{Row, Scratch, byte_at, digits, marks, push_list};
 use super::schema::{Kind, fixed};
 use super::vcf::Problem;
-
-fn shown(text: &[u8]) -> String {
-    String::from_utf8_lossy(&text[..text.len().min(40)]).into_owned()
-}
+use crate::text::fields::shown;
 
 fn not_a(kind: Kind, word: &[u8], name: &str) -> String {
     format!(

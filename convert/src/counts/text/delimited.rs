@@ -1,14 +1,14 @@
 //! A dense matrix as CSV or TSV, with a header and a label at the start of each row.
 
-use cytearc_storage::{Context, Result};
+use cytearc_storage::{Context, Error, Result};
 
 use super::batch::{Batch, Expected, Gathered, Placed};
-use super::fields::{Fields, digits, number};
 use super::file::{Block, TextFile, at_line};
 use super::header::Header;
 use super::labels::Labels;
 use crate::counts::dataframe::{add_names, stored_name};
 use crate::counts::{Matrix, Rows, Source};
+use crate::text::fields::{Fields, digits, number};
 
 pub(in crate::counts) fn read(mut file: TextFile, rows: Option<Rows>, context: &Context) -> Result<Source> {
     let (header, name) = (Header::read(&mut file, rows, context)?, file.name.clone());
@@ -28,7 +28,9 @@ pub(in crate::counts) fn read(mut file: TextFile, rows: Option<Rows>, context: &
         let is_sum =
             |id: &&str| ["total", "totals", "sum", "grand total"].iter().any(|sum| sum.eq_ignore_ascii_case(id));
         if let Some(id) = ids.len().checked_sub(1).map(|last| ids.get(last)).filter(is_sum) {
-            log::warn!("'{id}' in {name} is imported as counts: if it is a sum of the others, remove it");
+            let problem =
+                format!("'{id}' comes last, and looks like a sum of the others: remove it, or rename it if it is not");
+            return Err(Error::invalid(name, problem));
         }
     }
     let names = ["ids".into()].into_iter().chain(header.headings[1..].iter().map(|heading| stored_name(heading)));

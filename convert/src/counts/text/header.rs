@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use cytearc_storage::{Context, Error, Result};
 
-use super::fields::{Fields, number, shown};
 use super::file::{Block, STEP, TextFile, at_line};
 use super::labels::Labels;
 use super::orientation::{self, is_heading};
 use crate::counts::Rows;
+use crate::text::fields::{Fields, number, shown};
 
 /// Likeliest first, except that a comma may be a decimal mark beside a semicolon.
 const DELIMITERS: [u8; 5] = *b"\t;,| ";

@@ -3,8 +3,8 @@
 use cytearc_storage::table::ColumnSource;
 use cytearc_storage::{Result, Values};
 
-use super::fields::shown;
 use super::file::at_line;
+use crate::text::fields::shown;
 
 #[derive(Default, Clone)]
 pub(super) struct Labels {

@@ -6,12 +6,12 @@ use cytearc_storage::table::ColumnSource;
 use cytearc_storage::{Context, Error, Result};
 
 use super::batch::{Batch, Expected, Gathered, Placed};
-use super::fields::{Fields, digits, number, shown};
 use super::file::{Block, STEP, TextFile, at_line};
 use super::folder;
 use super::labels::Labels;
 use crate::counts::dataframe::{add_names, stored_name};
 use crate::counts::{Matrix, Rows, Source};
+use crate::text::fields::{Fields, digits, number, shown};
 
 const BANNER: &str = "%%matrixmarket";
 /// Cell Ranger's columns of features. The last three are a multiome's.

@@ -2,7 +2,6 @@
 
 mod batch;
 pub(super) mod delimited;
-mod fields;
 mod file;
 pub(super) mod folder;
 mod header;

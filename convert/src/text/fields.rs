@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 /// The fields of what is left of a line. A space as the delimiter stands for any run of blanks.
 #[derive(Clone)]
-pub(super) struct Fields<'a> {
+pub(crate) struct Fields<'a> {
     /// `None` after the last field.
     pub rest: Option<&'a [u8]>,
     delimiter: u8,
@@ -49,7 +49,7 @@ impl<'a> Iterator for Fields<'a> {
 
 /// The value of the up to eight digits that start `bytes`, and how many there are.
 #[inline(always)]
-pub(super) fn digits(bytes: &[u8]) -> (u32, usize) {
+pub(crate) fn digits(bytes: &[u8]) -> (u32, usize) {
     let Some(word) = bytes.first_chunk() else {
         let len = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
         return (bytes[..len].iter().fold(0, |value, byte| 10 * value + u32::from(byte - b'0')), len);
@@ -64,7 +64,7 @@ pub(super) fn digits(bytes: &[u8]) -> (u32, usize) {
 }
 
 /// Any finite number, or what is wrong with it.
-pub(super) fn number(field: &[u8]) -> Result<f64, String> {
+pub(crate) fn number(field: &[u8]) -> Result<f64, String> {
     const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
     let remedy = match str::from_utf8(field).ok().and_then(|text| text.parse::<f64>().ok()) {
         Some(value) if value.abs() >= EXACT && field[1..].iter().all(u8::is_ascii_digit) => {
@@ -79,7 +79,7 @@ pub(super) fn number(field: &[u8]) -> Result<f64, String> {
 }
 
 /// The start of a field, for a message.
-pub(super) fn shown(field: &[u8]) -> String {
+pub(crate) fn shown(field: &[u8]) -> String {
     String::from_utf8_lossy(&field[..field.len().min(40)]).into_owned()
 }
 
