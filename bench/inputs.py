@@ -124,8 +124,8 @@ def rich_vcf(folder: Path, variants: int = 8_000, samples: int = 2_500) -> Path:
         reads = random.binomial(depth, [0.003, 0.5, 0.997][alts])
         costs = np.array([33 * reads, 3 * depth, 33 * (depth - reads)]) + random.integers(12, size=3)
         costs -= costs.min()
-        genotype, quality = [b"0/0", b"0/1", b"1/1"][alts], min(99, np.sort(costs)[1])
-        return b"%s:%d,%d:%d:%d:%d,%d,%d" % (genotype, depth - reads, reads, depth, quality, *costs)
+        genotype, quality = ["0/0", "0/1", "1/1"][alts], min(99, np.sort(costs)[1])
+        return f"{genotype}:{depth - reads},{reads}:{depth}:{quality}:{','.join(map(str, costs))}".encode()
 
     def lines() -> Iterator[bytes]:
         random = np.random.default_rng(0)
