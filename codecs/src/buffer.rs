@@ -1,15 +1,18 @@
 use std::ops::{Deref, DerefMut};
 
 /// A growable byte buffer that starts on a page boundary, as direct I/O needs and SIMD loads like.
+pub type AlignedBuffer = Aligned<4096>;
+
+/// A growable byte buffer that starts on a multiple of `BOUNDARY`, and takes that many bytes more.
 #[derive(Debug, Default)]
-pub struct AlignedBuffer {
+pub struct Aligned<const BOUNDARY: usize> {
     storage: Vec<u8>,
     start: usize,
 }
 
-impl AlignedBuffer {
+impl<const BOUNDARY: usize> Aligned<BOUNDARY> {
     /// The boundary that the first byte lies on.
-    pub const ALIGNMENT: usize = 4096;
+    pub const ALIGNMENT: usize = BOUNDARY;
 
     /// An empty buffer that can take `capacity` bytes without moving.
     pub fn with_capacity(capacity: usize) -> Self {
@@ -48,7 +51,7 @@ impl AlignedBuffer {
     }
 }
 
-impl Deref for AlignedBuffer {
+impl<const BOUNDARY: usize> Deref for Aligned<BOUNDARY> {
     type Target = [u8];
 
     #[inline]
@@ -57,14 +60,14 @@ impl Deref for AlignedBuffer {
     }
 }
 
-impl DerefMut for AlignedBuffer {
+impl<const BOUNDARY: usize> DerefMut for Aligned<BOUNDARY> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.storage[self.start..]
     }
 }
 
-impl AsRef<[u8]> for AlignedBuffer {
+impl<const BOUNDARY: usize> AsRef<[u8]> for Aligned<BOUNDARY> {
     fn as_ref(&self) -> &[u8] {
         self
     }

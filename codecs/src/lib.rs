@@ -36,7 +36,7 @@ pub mod simd;
 mod transpose;
 mod zstd;
 
-pub use buffer::AlignedBuffer;
+pub use buffer::{Aligned, AlignedBuffer};
 pub use decoder::Decoder;
 pub use encoder::Encoder;
 pub use encoding::{Compressor, Encoding, Shuffle, Stream, checked_payload, raw_deflate};

@@ -3,7 +3,7 @@
 use std::fmt::{self, Debug, Display};
 use std::ops::Range;
 
-use cytearc_codecs::AlignedBuffer;
+use cytearc_codecs::Aligned;
 use cytearc_layout::DataType;
 pub use half::f16;
 
@@ -81,7 +81,8 @@ macro_rules! with_element {
 pub struct Numbers {
     data_type: DataType,
     len: usize,
-    buffer: AlignedBuffer,
+    /// On a cache line, not a page: a wide table has a million of these, of one number each.
+    buffer: Aligned<64>,
 }
 
 impl Numbers {
