@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use cytearc_codecs::{Decoder, Encoding, Planes};
-use zarrs::array::{ArrayBytes, ArrayToBytesCodecTraits, CodecOptions};
+use zarrs::array::{ArrayBytes, ArrayToBytesCodecTraits, BytesRepresentation, CodecChain, CodecOptions};
 
 use super::metadata::{Codec, Metadata};
 use super::node::Origin;
@@ -100,6 +100,15 @@ impl Array {
         self.sealed
     }
 
+    /// The number of chunks that are not stored, and so read as the fill value. A sealed array may have none.
+    pub fn absent_chunks(&self) -> Result<usize> {
+        if self.sealed {
+            return Ok(0);
+        }
+        let chunks = grid_points(self.spec().chunks_in(&self.spec().all()));
+        chunks.map(|at| Ok(usize::from(self.find(&at)?.is_none()))).sum()
+    }
+
     /// Whether an absent chunk reads as zeros.
     pub fn fills_with_zero(&self) -> bool {
         matches!(&self.metadata.fill, Values::Numbers(fill) if fill.bytes().iter().all(|&byte| byte == 0))
@@ -184,10 +193,25 @@ impl Array {
                 decoder.decode(encoding, bytes, &mut elements).map_err(|error| self.damaged(&chunk.at, error))?;
                 fixed(&elements)
             }
-            Codec::Zarrs { chain, data_type, fill } => {
+            Codec::Zarrs { chain, data_type, fill, has_lengths } => {
                 let shape: Vec<_> = self.spec().chunks.iter().filter_map(|&len| NonZeroU64::new(len as u64)).collect();
                 let options = CodecOptions::default().with_concurrent_target(1);
-                match chain.decode(Cow::Borrowed(bytes), &shape, data_type, fill, &options) {
+                let mut bytes = Cow::Borrowed(&bytes[..]);
+                // zarrs trusts the lengths of strings, and panics at one that runs past the chunk.
+                let decoded = if *has_lengths {
+                    for codec in chain.bytes_to_bytes_codecs().iter().rev() {
+                        let inner = codec.decode(bytes, &BytesRepresentation::UnboundedSize, &options);
+                        bytes = inner.map_err(|error| self.damaged(&chunk.at, error))?;
+                    }
+                    if !text::lengths_add_up(&bytes) {
+                        return Err(self.damaged(&chunk.at, "the lengths of its strings do not add up to its size"));
+                    }
+                    CodecChain::new(chain.array_to_array_codecs().into(), chain.array_to_bytes_codec().clone(), vec![])
+                        .decode(bytes, &shape, data_type, fill, &options)
+                } else {
+                    chain.decode(bytes, &shape, data_type, fill, &options)
+                };
+                match decoded {
                     Ok(ArrayBytes::Fixed(elements)) => fixed(&elements),
                     Ok(ArrayBytes::Variable(text)) => {
                         let string =

@@ -4,6 +4,7 @@ use cytearc_codecs::{Compressor, Encoding, Shuffle, Stream};
 use cytearc_layout::DataType;
 use serde_json::{Value, json};
 use zarrs::array::{ArrayMetadataV2, ArrayMetadataV3, CodecChain, FillValue};
+use zarrs::convert::ArrayMetadataV2ToV3Error;
 use zarrs::metadata::v3::MetadataV3;
 
 use super::shard::IndexFormat;
@@ -18,7 +19,7 @@ const MAX_SLOTS: usize = 1 << 24;
 /// How a chunk is decoded.
 pub(super) enum Codec {
     Own(Encoding),
-    Zarrs { chain: CodecChain, data_type: zarrs::array::DataType, fill: FillValue },
+    Zarrs { chain: CodecChain, data_type: zarrs::array::DataType, fill: FillValue, has_lengths: bool },
 }
 
 pub(super) struct Metadata {
@@ -40,6 +41,20 @@ fn text(error: impl ToString) -> String {
     error.to_string()
 }
 
+/// zarrs words these with Rust's debug syntax, where the user has JSON.
+fn unsupported(error: ArrayMetadataV2ToV3Error) -> String {
+    match error {
+        ArrayMetadataV2ToV3Error::UnsupportedCodec(name, configuration) => {
+            format!("unsupported codec {name} with configuration {}", json!(configuration))
+        }
+        ArrayMetadataV2ToV3Error::UnsupportedDataType(name) => format!("unsupported data type {}", json!(name)),
+        ArrayMetadataV2ToV3Error::UnsupportedFillValue(name, fill) => {
+            format!("unsupported fill value {} for data type {name}", json!(fill))
+        }
+        other => other.to_string(),
+    }
+}
+
 fn configuration(metadata: &MetadataV3) -> Value {
     metadata.configuration().map_or(Value::Null, |configuration| json!(configuration))
 }
@@ -54,6 +69,9 @@ fn codec_name(codec: &MetadataV3) -> &str {
 
 impl Metadata {
     pub fn from_v2(mut fields: Value, dimension_names: Option<Value>) -> Parsed<Self> {
+        if fields["dtype"].is_array() {
+            return Err(format!("unsupported data type {}", fields["dtype"]));
+        }
         // Python writes "no fill value" in several ways, and reads each as zero or an empty string.
         let fill = fields["fill_value"].take();
         // zarrs's conversion drops the compressor after this filter, so the filter is put back afterwards.
@@ -67,7 +85,7 @@ impl Metadata {
             fields["compressor"].take();
         }
         let v2: ArrayMetadataV2 = serde_json::from_value(fields).map_err(text)?;
-        let mut v3 = zarrs::convert::array_metadata_v2_to_v3(&v2).map_err(text)?;
+        let mut v3 = zarrs::convert::array_metadata_v2_to_v3(&v2).map_err(unsupported)?;
         for codec in v3.codecs.iter_mut().filter(|codec| is_utf8 && codec.name() == "bytes") {
             *codec = MetadataV3::new_with_configuration("vlen-utf8", serde_json::Map::new());
         }
@@ -112,6 +130,9 @@ impl Metadata {
         let codec = match own_encoding(&codecs, spec.element.size()) {
             Some(encoding) => Codec::Own(encoding),
             None => Codec::Zarrs {
+                has_lengths: codecs.iter().any(|codec| {
+                    ["vlen-utf8", "vlen-bytes", "vlen-array", "vlen_v2"].iter().any(|name| codec.name().ends_with(name))
+                }),
                 chain: CodecChain::from_metadata(&codecs).map_err(|error| format!("unsupported codec ({error})"))?,
                 data_type: zarrs::array::DataType::from_metadata(&v3.data_type).map_err(text)?,
                 fill: FillValue::new(match (&fill, spec.element) {

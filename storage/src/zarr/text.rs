@@ -18,6 +18,15 @@ pub(super) fn from_fixed(element: ElementType, bytes: &[u8]) -> Vec<String> {
     bytes.chunks_exact(element.size()).map(text).collect()
 }
 
+/// Whether a chunk is a count, then strings that each follow their length, and nothing more.
+pub(super) fn lengths_add_up(bytes: &[u8]) -> bool {
+    fn number(bytes: &[u8]) -> Option<(usize, &[u8])> {
+        bytes.split_first_chunk().map(|(number, rest)| (u32::from_le_bytes(*number) as usize, rest))
+    }
+    let skip = |rest, _| number(rest).and_then(|(len, rest)| rest.get(len..));
+    number(bytes).and_then(|(count, rest)| (0..count).try_fold(rest, skip)).is_some_and(<[u8]>::is_empty)
+}
+
 /// The bytes of a chunk of `values`. Fixed-width text must fit its width.
 pub(super) fn to_bytes(element: ElementType, values: &Values) -> std::borrow::Cow<'_, [u8]> {
     let text = match values {
