@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::{CWD, RenameFlags};
 use serde_json::json;
 
+use crate::access::{keep_access, limit_access};
 use crate::io::{Bytes, LocalStore, Store, is_at, join, local_path, sync};
 use crate::parallel::lock;
 use crate::zarr::{Attributes, METADATA, stamp};
@@ -47,6 +48,7 @@ impl Draft {
                 let mut claim = Claim::take(&old.with_file_name(format!(".{name}.cytearc-staging")), path)?;
                 claim.owns_folder = true;
                 let root = claim.stage().map_err(|error| cannot_replace(path, &error))?;
+                keep_access(old, &root).map_err(|error| Error::io("set the mode of", path.display(), error))?;
                 (claim, root)
             }
         };
@@ -64,6 +66,14 @@ impl Draft {
         let draft = Self { store, names: Mutex::default(), claim: None, replaces: None, committed: false };
         let listing = draft.store.list("")?;
         if listing.objects.len() + listing.folders.len() > 1 { Err(Error::Exists { place }) } else { Ok(draft) }
+    }
+
+    /// Closes a local store to whoever may not open the one at `source`. Call it before writing anything.
+    pub fn limit_access_to(&self, source: &Path) -> Result<()> {
+        let Some(claim) = &self.claim else { return Ok(()) };
+        let root = if self.replaces.is_some() { claim.folder.join(STAGED) } else { claim.folder.clone() };
+        limit_access(local_path(source)?, &root)
+            .map_err(|error| Error::io("set the mode of", self.store.location(), error))
     }
 
     /// The store, for reading back what has been written.

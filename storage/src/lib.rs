@@ -40,6 +40,7 @@
 //! # Ok::<(), cytearc_storage::Error>(())
 //! ```
 
+mod access;
 mod context;
 pub mod counts;
 mod draft;
@@ -54,6 +55,7 @@ pub mod vcz;
 mod verify;
 pub mod zarr;
 
+pub use access::keep_access;
 pub use context::{Context, Device, Progress};
 pub use cytearc_codecs as codecs;
 pub use cytearc_layout::{self as layout, DataType, Policy, Profile};
@@ -61,4 +63,4 @@ pub use draft::Draft;
 pub use error::{Error, Result, choices};
 pub use sparse::{Entries, SparseRows};
 pub use values::{Element, Numbers, Values};
-pub use verify::{Verified, verify};
+pub use verify::{Absent, Verified, verify};

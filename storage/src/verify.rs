@@ -19,14 +19,48 @@ const CHUNKS_PER_TASK: usize = 16;
 pub struct Verified {
     /// The number of arrays.
     pub arrays: usize,
-    /// The number of chunks in them.
+    /// The number of chunks that are stored in them.
     pub chunks: usize,
+    /// The arrays with chunks that are not stored.
+    pub absent: Vec<Absent>,
     /// The arrays without checksums. They decode, but a changed value would go unseen.
     pub without_checksums: Vec<String>,
-    /// The arrays that another tool wrote or changed, in which a lost chunk would read as zeros.
+    /// The arrays that another tool wrote or changed, in which a lost chunk would read as the fill value.
     pub unsealed: Vec<String>,
     /// The assays whose two orientations were compared.
     pub compared: Vec<String>,
+}
+
+/// The chunks of an array that are not stored. Zarr writers leave out those that hold only the fill value,
+/// and a lost one looks the same.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Absent {
+    /// The array's path.
+    pub array: String,
+    /// How many are absent.
+    pub chunks: usize,
+    /// How many it has room for.
+    pub total: usize,
+}
+
+impl Absent {
+    /// The absent chunks of `array`, if it has any.
+    pub fn of(array: &Array) -> Result<Option<Self>> {
+        let (chunks, total) = (array.absent_chunks()?, array.spec().grid().iter().product());
+        Ok((chunks > 0).then(|| Self { array: array.path().into(), chunks, total }))
+    }
+
+    /// Logs one warning that names them all.
+    pub fn warn(arrays: &[Self]) {
+        let counts: Vec<_> =
+            arrays.iter().map(|own| format!("{} of {} in {}", own.chunks, own.total, own.array)).collect();
+        if !counts.is_empty() {
+            log::warn!(
+                "absent chunks were read as the fill value, which is right if their writer left them out and wrong if they were lost: {}",
+                counts.join(", ")
+            );
+        }
+    }
 }
 
 /// Checks and decodes every chunk of every array under `root`. In a count store it also checks each
@@ -57,7 +91,10 @@ fn verify_group(group: &Group, done: &HashSet<String>, verified: &mut Verified, 
                     verify_array(&array, context)?;
                 }
                 verified.arrays += 1;
-                verified.chunks += array.spec().grid().iter().product::<usize>();
+                let absent = Absent::of(&array)?;
+                verified.chunks +=
+                    array.spec().grid().iter().product::<usize>() - absent.as_ref().map_or(0, |own| own.chunks);
+                verified.absent.extend(absent);
                 verified.without_checksums.extend((!array.has_checksums()).then(|| array.path().to_owned()));
                 verified.unsealed.extend((!array.is_sealed()).then(|| array.path().to_owned()));
             }

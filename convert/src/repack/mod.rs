@@ -11,7 +11,7 @@ use cytearc_storage::counts::CountStore;
 use cytearc_storage::io::join;
 use cytearc_storage::vcz::Vcz;
 use cytearc_storage::zarr::Group;
-use cytearc_storage::{Context, Draft, Error, Policy, Profile, Result};
+use cytearc_storage::{Absent, Context, Draft, Error, Policy, Profile, Result};
 
 /// How a store is repacked.
 #[derive(Debug, Clone, Default)]
@@ -54,12 +54,14 @@ pub fn repack(input: &Path, output: &Path, options: &RepackOptions, context: &Co
         return Err(Error::invalid(output.display(), "it lies inside the input: choose another output"));
     }
     let draft = Draft::create(output, options.overwrite, context)?;
+    draft.limit_access_to(input)?;
     let profile = Profile::resolve(options.profile, draft.store().location())?;
     let rewritten = match is_counts {
         true => counts::repack(&CountStore::new(root.clone())?, &draft, profile, options.policy, context)?,
         false => vcz::repack(&Vcz::new(root.clone())?, &draft, profile, options, context)?,
     };
     copy_rest(&root, "", &rewritten, &draft)?;
+    warn_of_absent_chunks(&root, &rewritten)?;
     root.store().check_unchanged()?;
     draft.commit(root.attributes)
 }
@@ -71,6 +73,19 @@ struct Rewritten {
     arrays: HashSet<String>,
     /// Their own metadata is not copied.
     groups: HashSet<String>,
+}
+
+/// The copy stores every chunk, so this is the last chance to notice a lost one.
+fn warn_of_absent_chunks(root: &Group, rewritten: &Rewritten) -> Result<()> {
+    let is_derived =
+        |path: &str| path == "region_index" || path.ends_with("/countsT") || path.contains("/countSummaries/");
+    let mut absent = Vec::new();
+    for path in rewritten.arrays.iter().filter(|path| !is_derived(path)) {
+        absent.extend(Absent::of(&root.array(path)?)?);
+    }
+    absent.sort();
+    Absent::warn(&absent);
+    Ok(())
 }
 
 /// Copies, byte for byte, whatever else the store holds, such as results of other tools.

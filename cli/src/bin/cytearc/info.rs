@@ -3,7 +3,7 @@ use std::path::Path;
 use cytearc_cli::print;
 use cytearc_storage::layout::ByteSize;
 use cytearc_storage::zarr::Group;
-use cytearc_storage::{Context, Result, choices};
+use cytearc_storage::{Absent, Context, Result, choices};
 use serde_json::Value;
 
 fn items(value: &Value) -> impl Iterator<Item = &Value> + Clone {
@@ -75,17 +75,22 @@ pub fn verify(store: &Path, context: &Context) -> Result<()> {
     }
     if !found.unsealed.is_empty() {
         log::warn!(
-            "another tool wrote {} of the arrays, and in those a lost chunk reads as zeros",
+            "another tool wrote {} of the arrays, and in those a lost chunk reads as the fill value",
             found.unsealed.len()
         );
     }
+    Absent::warn(&found.absent);
+    let absent = match found.absent.iter().map(|array| array.chunks).sum::<usize>() {
+        0 => String::new(),
+        chunks => format!("; absent and so unchecked: {chunks}"),
+    };
     let compared = if found.compared.is_empty() {
         String::new()
     } else {
         format!("; both orientations of {} agree", choices(&found.compared))
     };
     print(format!(
-        "{}: no damage found in {} chunks of {} arrays{compared}",
+        "{}: no damage found in {} chunks of {} arrays{absent}{compared}",
         store.display(),
         found.chunks,
         found.arrays
