@@ -91,6 +91,38 @@ def test_existing_outputs_are_kept_unless_asked(source, store, tmp_path):
     assert (tmp_path / "cells.tsv").read_text().startswith("id\t")
 
 
+def test_two_tables_cannot_share_a_file_under_any_spelling(store, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path)
+    for other in ["./x.tsv", tmp_path / "x.tsv", "link/x.tsv", "new/../x.tsv"]:
+        arguments = ["qc", store, "-o", "x.tsv", "--genes", other, "--overwrite"]
+        assert "cannot hold both tables" in refusal(cytearc, *arguments, cwd=tmp_path)
+    assert not (tmp_path / "x.tsv").exists()
+
+
+def mode(path):
+    return path.stat().st_mode & 0o777
+
+
+def test_what_is_private_stays_private(source, store, tmp_path):
+    for name, private in [("cells.tsv", 0o600), ("cells.parquet", 0o640)]:
+        (tmp_path / name).touch()
+        (tmp_path / name).chmod(private)
+        cytearc("qc", store, "-o", tmp_path / name, "--overwrite", umask=0o022)
+        assert mode(tmp_path / name) == private
+
+    for private in [0o700, 0o750]:
+        store.chmod(private)
+        convert("counts", source, store, "--overwrite", umask=0o022)
+        convert("repack", store, store, "--overwrite", umask=0o022)
+        convert("repack", store, tmp_path / f"{private}.zarr", umask=0o022)
+        assert mode(store) == mode(tmp_path / f"{private}.zarr") == private
+
+    store.chmod(0o755)
+    (store / "zarr.json").chmod(0o600)
+    convert("repack", store, tmp_path / f"{0o750}.zarr", "--overwrite", umask=0o022)
+    assert mode(tmp_path / f"{0o750}.zarr") == 0o700
+
+
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     path = tmp_path_factory.mktemp("large") / "counts.h5ad"
@@ -139,6 +171,14 @@ def test_a_killed_replacement_harms_nothing(source, large, store, tmp_path):
     assert contents(store) == before
     convert("counts", source, store, "--overwrite")
     assert [path.name for path in tmp_path.iterdir()] == ["store.zarr"]
+
+
+def test_the_draft_of_a_private_store_is_private(large, store, tmp_path):
+    store.chmod(0o700)
+    process = stopped_midway(large, store, "--overwrite")
+    process.kill()
+    process.wait()
+    assert mode(tmp_path / ".store.zarr.cytearc-staging/store") == 0o700
 
 
 @pytest.mark.parametrize("mode", ["uring", "plain"])

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 
 import allel
 import numcodecs
@@ -202,11 +203,46 @@ def test_population_files_and_masks_as_people_save_them(small, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("header", "form", "options", "column"),
+    [
+        ("Sample name\tSex\tPopulation code\tSuperpopulation code", "{0}\tmale\t{1}\tX", [], "3 ('Population code')"),
+        ("id,group,pop_id", "{0},cases,{1}", [], "3 ('pop_id')"),
+        ("id;sex;Source population", "{0};male;{1}", [], "3 ('Source population')"),
+        ("# id sex pop", "{0} male {1}", [], "3 ('pop')"),
+        ('"id" "sex" "pop"', '"7" "{0}" "male" "{1}"', [], "4 ('pop')"),
+        ("Sample name Population", "{0} {1}", [], "2"),
+        ("", "{0}\tmale\t{1}", ["--pop-column", 3], "3"),
+    ],
+)
+def test_the_column_of_populations_is_found_and_logged(small, tmp_path, header, form, options, column):
+    pops = tmp_path / "pops"
+    pops.write_text("\n".join([header, *(form.format(f"s{at}", label) for at, label in enumerate(LABELS))]))
+    log = cytearc("windows", small, "--size", 100, "--pops", pops, *options).stderr
+    assert f"populations from column {column} of {pops}: A (7), B (7), C (6)\n" in log
+
+
+def test_a_region_without_variants_is_named_beside_others(small):
+    done = cytearc("windows", small, "--size", 100, "-r", "c0:1-100", "-r", "c0:200-300,c2")
+    assert "no variant lies in c0:200-300, c2," in done.stderr
+    alone = cytearc("windows", small, "--size", 100, "-r", "c0:1-100")
+    assert (alone.stdout, alone.stderr) == (done.stdout, "")
+
+
+@pytest.mark.parametrize(
     ("file", "options", "expected"),
     [
         ("s0\tA\ns1\tB\n", ["--pops", "FILE", "--populations", "A,Z"], "'Z': choose from A, B"),
         ("x\tA\ny\tB\n", ["--pops", "FILE"], "name samples as the store does (s0, s1, s2)"),
         ("s0\tA\ns1\tB\ns0\tB\n", ["--pops", "FILE"], "line 3: 's0' is in 'B' here, and in 'A' on line 1"),
+        ("id\tsex\tsite\ns0\tmale\tA\n", ["--pops", "FILE"], "2 ('male'), 3 ('A'): choose one with --pop-column"),
+        ("id\tsubpop\tsuperpop\ns0\tA\tX\n", ["--pops", "FILE"], "2 ('A'), 3 ('X'): choose one with --pop-column"),
+        ("s0 West Africa\ns1 West Asia\n", ["--pops", "FILE"], "2 ('West'), 3 ('Africa'): choose one"),
+        ("s0 Mali\ns1 West Asia\n", ["--pops", "FILE"], "put quotes around any name that holds a ' '"),
+        ("id pop\ns0 West Africa\n", ["--pops", "FILE"], "line 2 has 3 fields and the header 2"),
+        ("id,pop\ns0,Mali\ns1,Kenya, coast\n", ["--pops", "FILE"], "line 3 has 3 fields and the header 2"),
+        ("id,site\ns1,Kenya, coast\n", ["--pops", "FILE", "--pop-column", "site"], "3 fields and the header 2"),
+        ("sex\tpop\ns0\tmale\tA\n", ["--pops", "FILE"], "3 fields and the header 2"),
+        ("s0\tA\tmale\n", ["--pops", "FILE", "--pop-column", "9"], "no column '9': give a number from 1 to 3"),
         ("", ["--stats", "fst"], "assign two or more with --pops"),
         ("", ["--region", "chr1"], "choose from c0, c1, c2, c3"),
         ("", ["--region", "c0:200-300"], "the store covers c1:"),
@@ -234,8 +270,35 @@ def test_unsuitable_stores_are_refused_before_any_call_is_read(tmp_path):
     assert "its ploidy is 1" in refused(ploidy=1)
     assert "its ploidy is 3" in refused(ploidy=3)
     assert "unsupported codec lzma" in refused(compressor={"id": "lzma"})
+    assert 'bz2 with configuration {"level":1}' in refused(compressor={"id": "bz2", "level": 1})
+    assert 'unsupported data type [["a","<i4"]]' in refused(dtype=[["a", "<i4"]])
     assert "variant 2 (c0:2) is out of order" in refused(positions=(1, 5, 2))
     assert "variant 2 (c0:3) is out of order" in refused(contigs=[0, 1, 0])
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_wrong_length_of_a_string_is_damage(small, zarr_format):
+    shutil.rmtree(small / "contig_id")
+    names = np.array(["c0", "c1", "c2", "c3"], dtype="T")
+    zarr.create_array(small / "contig_id", data=names, compressors=None, zarr_format=zarr_format)
+    chunk = small / "contig_id" / ("0" if zarr_format == 2 else "c/0")
+    original = chunk.read_bytes()
+    cytearc("verify", small)
+    for at, bit in [(0, 1), (4, 1), (4, 2), (4, 64), (7, 128), (22, 1), (22, 2), (24, 1)]:
+        chunk.write_bytes(original[:at] + bytes([original[at] ^ bit]) + original[at + 1 :])
+        for arguments in [["info"], ["verify"], ["windows", "--size", 100]]:
+            assert f"{chunk} is damaged" in refusal(cytearc, *arguments, small)
+
+
+def test_absent_chunks_are_counted_by_array(tmp_path):
+    vcz = write_vcz(tmp_path / "calls.vcz", np.ones((100, 14, 2), "i1"), range(1, 101), [1] * 100)
+    whole = cytearc("verify", vcz)
+    assert "unchecked" not in whole.stdout and "absent chunks" not in whole.stderr and " 10 chunks" in whole.stdout
+    (vcz / "call_genotype/0.0.0").unlink()
+    done = cytearc("verify", vcz)
+    assert " 9 chunks" in done.stdout and "absent and so unchecked: 1" in done.stdout
+    for log in [done.stderr, convert("repack", vcz, tmp_path / "new.vcz").stderr]:
+        assert "read as the fill value" in log and ": 1 of 4 in call_genotype\n" in log
 
 
 def test_a_region_reads_only_its_chunks_and_populations(small, tmp_path):

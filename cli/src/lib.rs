@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use cytearc_storage::{Context, Error, Result};
-pub use options::{Common, PolicyOptions, count};
+pub use options::{Common, PolicyOptions, count, is_same_output};
 
 /// Sets up logging and limits, runs a command, and turns its error into a message and an exit code.
 pub fn run(common: &Common, command: impl FnOnce(&Context) -> Result<()>) -> ExitCode {

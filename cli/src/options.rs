@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
@@ -72,13 +72,34 @@ impl Common {
         Ok(context)
     }
 
-    /// A writer of a table to `path`, or to standard output.
-    pub fn table(&self, path: Option<&Path>, fields: &[Field]) -> Result<TableWriter> {
-        match path.filter(|path| !["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name)) {
-            Some(path) => TableWriter::create(path, fields, self.overwrite),
+    /// A writer of a table of up to about `rows` rows to `path`, or to standard output.
+    pub fn table(&self, path: Option<&Path>, fields: &[Field], rows: u64, context: &Context) -> Result<TableWriter> {
+        match path.filter(|path| !is_stdout(path)) {
+            Some(path) => TableWriter::create(path, fields, rows, self.overwrite, context),
             None => Ok(TableWriter::to_writer(crate::Stdout, "standard output", fields)),
         }
     }
+}
+
+fn is_stdout(path: &Path) -> bool {
+    ["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name)
+}
+
+/// Whether two outputs, whose files and folders need not exist yet, are the same.
+pub fn is_same_output(one: &Path, other: &Path) -> bool {
+    let step = |mut resolved: PathBuf, part: Component| {
+        if part == Component::ParentDir {
+            resolved.pop();
+        } else {
+            resolved.push(part);
+        }
+        resolved.canonicalize().unwrap_or(resolved)
+    };
+    let resolve = |path: &Path| {
+        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        (!is_stdout(path)).then(|| absolute.components().fold(PathBuf::new(), step))
+    };
+    resolve(one) == resolve(other)
 }
 
 /// Reads a number such as `100k` or `100_000`.

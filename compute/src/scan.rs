@@ -13,6 +13,8 @@ const BAND_CHUNKS: usize = 32;
 const BAND_ROWS: usize = 1 << 16;
 /// The partials that each thread may hold: one in hand, and those that wait to be merged.
 const PARTIALS: u64 = 4;
+/// The fewest rows that a band is cut down to.
+const LEAST_ROWS: usize = 256;
 
 /// One pass of a kernel over some rows of an array.
 pub struct Scan<'a, K> {
@@ -69,6 +71,11 @@ impl<K: Kernel> Scan<'_, K> {
         (rows * self.kernel.columns().len() * (spec.chunk_len() / spec.chunks[0])) as u64
     }
 
+    /// The least memory in which it runs on the CPU.
+    pub fn least_bytes(&self) -> u64 {
+        self.worker_bytes(self.array.spec().chunks[0].min(LEAST_ROWS))
+    }
+
     /// The memory of a thread that takes bands of `rows`.
     pub(crate) fn worker_bytes(&self, rows: usize) -> u64 {
         let (fixed, per_row) = self.finish_bytes;
@@ -83,7 +90,6 @@ impl<K: Kernel> Scan<'_, K> {
         backend_bytes: impl Fn(usize) -> u64,
         context: &Context,
     ) -> Result<Shape> {
-        const LEAST_ROWS: usize = 256;
         let (spec, resources) = (self.array.spec(), &context.resources);
         let (chunk, each) = (spec.chunks[0], |rows| self.worker_bytes(rows) + backend_bytes(rows));
         let step = || format!("{} over chunks of {:?} in {}", self.purpose, spec.chunks, self.array.place());

@@ -21,6 +21,6 @@ mod statistic;
 mod sums;
 mod windows;
 
-pub use accessible::Accessible;
+pub use accessible::{Accessible, AccessibleBuilder};
 pub use statistic::Statistic;
 pub use windows::{WindowOptions, Windows};

@@ -58,8 +58,9 @@ impl Sums {
         self.uncalled = both;
     }
 
-    pub fn bytes(&self) -> u64 {
-        (128 + 16 * self.terms.len() + 8 * self.uncalled.len()) as u64
+    /// The memory of the sums of so many populations and pairs.
+    pub fn bytes(populations: usize, pairs: usize) -> u64 {
+        (128 + 16 * (populations * within::LEN + pairs * between::LEN) + 8 * (populations + pairs)) as u64
     }
 }
 

@@ -2,14 +2,15 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use cytearc_compute::{AlleleCounter, AlleleCounts, Scan};
+use cytearc_storage::layout::{ByteSize, OverBudget};
 use cytearc_storage::table::Field;
 use cytearc_storage::vcz::{Population, Region, Span, VariantIndex, Vcz};
 use cytearc_storage::zarr::Cursor;
 use cytearc_storage::{Context, DataType, Error, Result, Values, choices};
 
-use super::accessible::Intervals;
+use super::accessible::{Intervals, MASK_REMEDY};
 use super::grid::{Grid, Segment, Slider};
-use super::sums::Measures;
+use super::sums::{Measures, Sums};
 use super::{Accessible, Statistic};
 
 /// The largest window, step and position.
@@ -22,6 +23,12 @@ const MAX_POPULATIONS: usize = 1000;
 const USUAL_SAMPLE_CHUNK: usize = 10_000;
 /// About the numbers that go to the sink at a time.
 const BATCH_VALUES: usize = 1 << 16;
+/// About the memory of a column here, in a batch and in the sink's header, besides the copies of its name.
+const COLUMN_BYTES: u64 = 320;
+const NAME_COPIES: u64 = 4;
+/// The segments that the ends of bands add to a thread's work in hand.
+const EDGE_SEGMENTS: u64 = 8;
+const PURPOSE: &str = "counting alleles";
 
 /// Which windows and statistics to compute.
 #[derive(Debug, Clone)]
@@ -57,6 +64,10 @@ pub struct Windows<'a> {
     measures: Measures,
     /// Each column's name, statistic, and population or pair.
     columns: Vec<(String, Statistic, usize)>,
+    /// The memory that is held throughout a run, and the least that a run takes.
+    held: u64,
+    bytes: u64,
+    finish_bytes: (u64, u64),
 }
 
 impl<'a> Windows<'a> {
@@ -91,13 +102,28 @@ impl<'a> Windows<'a> {
             ));
         }
 
-        let spans = VariantIndex::new(vcz, context)?.spans(&regions)?;
+        let mask_bytes = accessible.as_ref().map_or(0, Accessible::bytes);
+        let blame_mask = |over: OverBudget| match &accessible {
+            Some(mask) if 4 * mask_bytes > over.needed || over.needed - mask_bytes <= over.limit => OverBudget {
+                step: format!("a run with the mask {}, which takes {},", mask.place, ByteSize(mask_bytes)),
+                remedy: Some(MASK_REMEDY.into()),
+                ..over
+            },
+            _ => over,
+        };
+        let index = VariantIndex::new(vcz, &context.holding(mask_bytes)).map_err(|error| match error {
+            Error::OverBudget(over) => blame_mask(over).into(),
+            other => other,
+        })?;
+        let spans = index.spans(&regions)?;
         if spans.is_empty() && !regions.is_empty() {
-            let spans = VariantIndex::new(vcz, context)?.spans(&[])?;
+            let spans = index.spans(&[])?;
             let held =
                 spans.iter().map(|span| format!("{}:{}-{}", vcz.contigs[span.contig].name, span.first, span.last));
             return refuse(format!("no variant lies in the region: the store covers {}", choices(held)));
         }
+        warn_of_empty_regions(vcz, &regions, &spans);
+        let grid = Grid { size, step };
         let windows = spans.iter().fold(0u64, |all, span| all.saturating_add((span.last - span.first + size) / step));
         if windows > MAX_WINDOWS || spans.iter().any(|span| span.last > MAX_BASES) {
             return refuse(format!(
@@ -126,11 +152,53 @@ impl<'a> Windows<'a> {
         }
 
         let samples: Vec<&[usize]> = populations.iter().map(|population| &population.samples[..]).collect();
+        let counter = AlleleCounter::new(spec, &samples);
+
+        // Pairs grow as the square of the populations, so they are admitted before anything is made for them.
+        let pairs = if pairwise.is_some() { samples.len() * (samples.len() - 1) / 2 } else { 0 };
+        let segment = Sums::bytes(samples.len(), pairs);
+        let variants = spans.iter().map(|span| span.rows.len()).max().unwrap_or(0) as u64;
+        let sliding = segment * (2 * size / step + 2).min(variants);
+        let held = mask_bytes + column_bytes(&statistics, &populations) + sliding;
+        let bases: u64 = spans.iter().map(|span| span.last - span.first).sum();
+        let segments = (2 * (bases / step + spans.len() as u64)).min(vcz.variants() as u64);
+        let positions = 3 * vcz.positions.spec().chunk_bytes() as u64;
+        let finish_bytes =
+            (positions + EDGE_SEGMENTS * segment, 16 + (segment * segments).div_ceil(variants.max(1)).min(segment));
+        let scan = Scan { array: vcz.calls()?, rows: &[], kernel: &counter, purpose: PURPOSE, finish_bytes };
+        let bytes = held + scan.least_bytes();
+        let reading = scan.array.block_reader_bytes() + positions;
+        let counting = || format!("{PURPOSE} over chunks of {:?} in {}", spec.chunks, scan.array.place());
+        context.resources.admit(bytes, counting).map_err(|over| {
+            let (step, remedy) = match (bytes - mask_bytes - reading, pairs) {
+                (measuring, _) if measuring < mask_bytes.max(reading) => return blame_mask(over),
+                (measuring, _) if 2 * sliding > measuring => (
+                    format!("sliding windows of {size} bases every {step}"),
+                    "raise --step, or choose fewer populations",
+                ),
+                (_, 0) => (format!("measuring {} populations", samples.len()), "choose fewer with --populations"),
+                _ => (
+                    format!("comparing the {pairs} pairs of {} populations", samples.len()),
+                    "choose fewer with --populations, or leave fst and dxy out of --stats",
+                ),
+            };
+            OverBudget { step, remedy: Some(remedy.into()), ..over }
+        })?;
+
         let measures =
             Measures::new(samples.iter().map(|samples| 2 * samples.len() as u64).collect(), pairwise.is_some());
         let columns = columns(&statistics, &populations, &measures.pairs);
-        let counter = AlleleCounter::new(spec, &samples);
-        Ok(Self { vcz, grid: Grid { size, step }, spans, accessible, counter, measures, columns })
+        Ok(Self { vcz, grid, spans, accessible, counter, measures, columns, held, bytes, finish_bytes })
+    }
+
+    /// The least memory that a run takes, with a sink that keeps a copy of the fields.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// About the most windows that a run gives.
+    pub fn rows(&self) -> u64 {
+        self.spans.iter().map(|span| (span.last - span.first + self.grid.size) / self.grid.step + 1).sum()
     }
 
     /// The columns: `chrom`, `start`, `end`, `n_variants`, then the statistics.
@@ -160,24 +228,15 @@ impl<'a> Windows<'a> {
         });
 
         let rows: Vec<_> = self.spans.iter().map(|span| span.rows.clone()).collect();
-        let (segment, variants) = (self.measures.zero().bytes(), rows.iter().map(Range::len).max().unwrap_or(0) as u64);
-        let held = segment * (2 * self.grid.size / self.grid.step + 2).min(variants)
-            + self.accessible.as_ref().map_or(0, Accessible::bytes);
-        let bases: u64 = self.spans.iter().map(|span| span.last - span.first).sum();
-        let segments = (2 * (bases / self.grid.step + self.spans.len() as u64)).min(self.vcz.variants() as u64);
-        let finish_bytes = (
-            3 * self.vcz.positions.spec().chunk_bytes() as u64,
-            16 + (segment * segments).div_ceil(variants.max(1)).min(segment),
-        );
         let scan = Scan {
             array: self.vcz.calls()?,
             rows: &rows,
             kernel: &self.counter,
-            purpose: "counting alleles",
-            finish_bytes,
+            purpose: PURPOSE,
+            finish_bytes: self.finish_bytes,
         };
         scan.run(
-            &context.holding(held),
+            &context.holding(self.held),
             |cursor: &mut Cursor, counts| {
                 Ok(self.segments(&cursor.read_integers(&self.vcz.positions, counts.rows.clone())?, &counts))
             },
@@ -201,7 +260,8 @@ impl<'a> Windows<'a> {
             let (mut start, end) =
                 (span.rows.start.max(rows.start) - rows.start, span.rows.end.min(rows.end) - rows.start);
             // The first and the last position are kept apart, as the next band may have more variants there.
-            let (edges, mask) = ([positions[start] as u64, positions[end - 1] as u64], self.mask(span));
+            let edges = [positions[start] as u64, positions[end - 1] as u64];
+            let mut mask = self.mask(span).map(|mask| mask.walk(edges[0]));
             while start < end {
                 let (windows, last) = self.grid.windows_of(positions[start] as u64);
                 let position = Some(positions[start] as u64).filter(|position| edges.contains(position));
@@ -213,7 +273,9 @@ impl<'a> Windows<'a> {
                     continue;
                 }
                 let mut sums = self.measures.zero();
-                for row in own.clone().filter(|&row| mask.is_none_or(|mask| mask.contains(positions[row] as u64))) {
+                for row in
+                    own.clone().filter(|&row| mask.as_mut().is_none_or(|contains| contains(positions[row] as u64)))
+                {
                     others = &others[others.iter().take_while(|other| (other.row as usize) < row).count()..];
                     let here = &others[..others.iter().take_while(|other| other.row as usize == row).count()];
                     let (at, repeats) =
@@ -225,6 +287,30 @@ impl<'a> Windows<'a> {
         }
         segments
     }
+}
+
+fn warn_of_empty_regions(vcz: &Vcz, regions: &[Region], spans: &[Span]) {
+    let found: HashSet<_> = spans.iter().map(|span| (&vcz.contigs[span.contig].name, span.bases.start)).collect();
+    let written = |region: &Region| match (&region.contig, region.start, region.end) {
+        (contig, 0, None) => contig.clone(),
+        (contig, start, end) => format!("{contig}:{}-{}", start + 1, end.map_or(String::new(), |end| end.to_string())),
+    };
+    let empty: Vec<_> = regions.iter().filter(|region| !found.contains(&(&region.contig, region.start))).collect();
+    if !empty.is_empty() {
+        log::warn!("no variant lies in {}, so there are no windows there", choices(empty.into_iter().map(written)));
+    }
+}
+
+/// The memory of the columns, worked out before they are made.
+fn column_bytes(statistics: &[Statistic], populations: &[Population]) -> u64 {
+    let count = populations.len() as u64;
+    let names: u64 = populations.iter().map(|population| population.name.len() as u64 + 1).sum();
+    let bytes = |statistic: Statistic| {
+        let (columns, names) =
+            if statistic.is_pairwise() { (count * (count - 1) / 2, (count - 1) * names) } else { (count, names) };
+        columns * COLUMN_BYTES + NAME_COPIES * (columns * statistic.name().len() as u64 + names)
+    };
+    Statistic::ALL.into_iter().filter(|statistic| statistics.contains(statistic)).map(bytes).sum()
 }
 
 fn check_populations(populations: &mut [Population], samples: usize) -> std::result::Result<(), String> {

@@ -9,8 +9,9 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use cytearc_layout::OverBudget;
 use cytearc_storage::table::Field;
-use cytearc_storage::{Error, Result, Values};
+use cytearc_storage::{Context, Error, Result, Values, keep_access};
 use tempfile::TempPath;
 
 /// One file format.
@@ -23,6 +24,7 @@ trait Format: Send {
 pub struct TableWriter {
     format: Box<dyn Format>,
     place: String,
+    bytes: u64,
     /// The unfinished file, where it goes, and whether it may replace one.
     destination: Option<(TempPath, PathBuf, bool)>,
 }
@@ -30,11 +32,17 @@ pub struct TableWriter {
 impl TableWriter {
     /// Writes TSV to `out`, which messages call `place`.
     pub fn to_writer(out: impl Write + Send + 'static, place: &str, fields: &[Field]) -> Self {
-        Self { format: Box::new(delimited::Delimited::new(out, b'\t', fields)), place: place.into(), destination: None }
+        Self {
+            format: Box::new(delimited::Delimited::new(out, b'\t', fields)),
+            place: place.into(),
+            bytes: 0,
+            destination: None,
+        }
     }
 
     /// Writes the format that the extension names: `tsv` (also `txt` or `bed`), `csv`, `parquet` or `npy`.
-    pub fn create(path: &Path, fields: &[Field], overwrite: bool) -> Result<Self> {
+    /// `rows` is about the most rows that will come.
+    pub fn create(path: &Path, fields: &[Field], rows: u64, overwrite: bool, context: &Context) -> Result<Self> {
         let place = path.display().to_string();
         let failed = |error| Error::io("write", &place, error);
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
@@ -46,21 +54,36 @@ impl TableWriter {
         } else if !overwrite && path.symlink_metadata().is_ok() {
             return Err(Error::Exists { place });
         }
+        let bytes = if extension == "parquet" { parquet::Parquet::bytes(fields, rows) } else { 0 };
+        if bytes > 0 {
+            let step = || format!("writing {} columns to {place}", fields.len());
+            let remedy = Some("write .tsv or .npy, or ask for fewer columns".into());
+            context.resources.admit(bytes, step).map_err(|over| OverBudget { remedy, ..over })?;
+        }
+        let replaces = path.is_file();
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         std::fs::create_dir_all(folder).map_err(failed)?;
         let mut builder = tempfile::Builder::new();
         let (file, unfinished) = builder
             .prefix(".cytearc-")
-            .permissions(Permissions::from_mode(0o666))
+            .permissions(Permissions::from_mode(if replaces { 0o600 } else { 0o666 }))
             .tempfile_in(folder)
             .map_err(failed)?
             .into_parts();
+        if replaces {
+            keep_access(path, &unfinished).map_err(failed)?;
+        }
         let format: Box<dyn Format> = match &extension[..] {
-            "parquet" => Box::new(parquet::Parquet::new(file, fields).map_err(failed)?),
+            "parquet" => Box::new(parquet::Parquet::new(file, fields, rows).map_err(failed)?),
             "npy" => Box::new(npy::Npy::new(file, fields, folder).map_err(failed)?),
             other => Box::new(delimited::Delimited::new(file, if other == "csv" { b',' } else { b'\t' }, fields)),
         };
-        Ok(Self { format, place, destination: Some((unfinished, path.into(), overwrite)) })
+        Ok(Self { format, place, bytes, destination: Some((unfinished, path.into(), overwrite)) })
+    }
+
+    /// The memory that it takes beyond a copy of the fields and small buffers.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
     }
 
     /// Adds rows: the values of each field, all of one length.

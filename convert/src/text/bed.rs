@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
@@ -10,9 +9,9 @@ use super::{DELIMITERS, fields, for_each_line};
 /// The lines that may come before the first interval without being comments: a title and a header, say.
 const MAX_PREAMBLE: usize = 5;
 
-/// The intervals of a BED file, by contig. It may be gzipped, and start with comments or a header.
-pub fn read_bed(path: &Path) -> Result<BTreeMap<String, Vec<Range<u64>>>> {
-    let mut contigs: BTreeMap<String, Vec<Range<u64>>> = BTreeMap::new();
+/// Calls `visit` with the contig and the bases of each interval of a BED file.
+/// It may be gzipped, and start with comments or a header.
+pub fn read_bed(path: &Path, mut visit: impl FnMut(&str, Range<u64>) -> Result<()>) -> Result<()> {
     let (mut delimiter, mut preamble) = (None, 0);
     for_each_line(path, |number, line| {
         let first_word = line.split_whitespace().next().unwrap_or_default();
@@ -42,16 +41,15 @@ pub fn read_bed(path: &Path) -> Result<BTreeMap<String, Vec<Range<u64>>>> {
             return refuse(format!("the start {start} lies after the end {end}: swap them"));
         }
         delimiter = Some(found);
-        contigs.entry(contig).or_default().push(start..end);
-        Ok(())
+        visit(&contig, start..end)
     })?;
-    if contigs.is_empty() {
+    if delimiter.is_none() {
         return Err(Error::invalid(
             path.display(),
             "it has no intervals: give a contig, a start and an end on each line",
         ));
     }
-    Ok(contigs)
+    Ok(())
 }
 
 fn interval(line: &str, delimiter: char) -> Option<(String, u64, u64)> {

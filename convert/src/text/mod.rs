@@ -1,6 +1,7 @@
 //! Small tables as people save them: population files, BED masks and regions.
 
 mod bed;
+mod columns;
 mod populations;
 mod region;
 

@@ -2,12 +2,13 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use cytearc_storage::vcz::{Population, Vcz};
-use cytearc_storage::{Error, Result, choices};
+use cytearc_storage::{Context, Error, Result, choices};
 
+use super::columns::Columns;
 use super::{DELIMITERS, fields, for_each_line};
 
-/// The headers of a column of populations, likeliest first.
-const USUAL_HEADERS: [&str; 6] = ["pop", "population", "populations", "group", "cluster", "label"];
+/// About the memory of a line of a table, besides two copies of its text.
+const LINE_BYTES: u64 = 160;
 /// The lines on which the delimiter and the column of samples are settled.
 const SAMPLED_LINES: usize = 2000;
 
@@ -24,14 +25,11 @@ pub struct PopulationOptions {
 }
 
 /// The populations of a store's samples, which are none if nothing assigns any.
-pub fn populations(vcz: &Vcz, options: &PopulationOptions) -> Result<Vec<Population>> {
+pub fn populations(vcz: &Vcz, options: &PopulationOptions, context: &Context) -> Result<Vec<Population>> {
     let beside = PathBuf::from(format!("{}.pops.tsv", vcz.root.place().trim_end_matches('/')));
     let source = match &options.source {
         Some(source) => source,
-        None if beside.is_file() => {
-            log::info!("taking populations from {}", beside.display());
-            &beside
-        }
+        None if beside.is_file() => &beside,
         None if options.chosen.is_empty() && options.column.is_none() => return Ok(Vec::new()),
         None => {
             return Err(Error::invalid(vcz.root.place(), "its samples have no populations: assign them with --pops"));
@@ -39,9 +37,9 @@ pub fn populations(vcz: &Vcz, options: &PopulationOptions) -> Result<Vec<Populat
     };
     let samples = vcz.sample_ids()?;
     let in_store = source.to_str().filter(|name| !source.exists() && !name.starts_with(['/', '.']));
-    let labels = match in_store.map(|name| vcz.root.find_array(name)).transpose()?.flatten() {
+    let (origin, labels) = match in_store.map(|name| vcz.root.find_array(name)).transpose()?.flatten() {
         Some(array) if array.spec().shape == [samples.len()] => {
-            array.read_all()?.into_text().into_iter().enumerate().collect()
+            (array.place(), array.read_all()?.into_text().into_iter().enumerate().collect())
         }
         Some(array) => {
             return Err(Error::invalid(
@@ -49,7 +47,7 @@ pub fn populations(vcz: &Vcz, options: &PopulationOptions) -> Result<Vec<Populat
                 format!("it must have one label for each of the {} samples", samples.len()),
             ));
         }
-        None => read_table(source, &samples, options.column.as_deref())?,
+        None => read_table(source, &samples, options.column.as_deref(), context)?,
     };
 
     let (mut populations, mut numbers) = (Vec::<Population>::new(), HashMap::new());
@@ -75,7 +73,11 @@ pub fn populations(vcz: &Vcz, options: &PopulationOptions) -> Result<Vec<Populat
             Err(Error::invalid(source.display(), format!("no sample of the store is in '{name}': choose from {known}")))
         }
     };
-    if options.chosen.is_empty() { Ok(populations) } else { options.chosen.iter().map(find).collect() }
+    let chosen =
+        if options.chosen.is_empty() { populations } else { options.chosen.iter().map(find).collect::<Result<_>>()? };
+    let sizes = chosen.iter().map(|population| format!("{} ({})", population.name, population.samples.len()));
+    log::info!("populations from {origin}: {}", choices(sizes));
+    Ok(chosen)
 }
 
 /// `NA` is not among these, as it may well mean North America.
@@ -92,11 +94,15 @@ fn warn_of_near_names(populations: &[Population]) {
     }
 }
 
-/// Each sample of the store that the table names, once, with its label.
-fn read_table(path: &Path, samples: &[String], column: Option<&str>) -> Result<Vec<(usize, String)>> {
+type Labels = Vec<(usize, String)>;
+
+/// The column that was read, in words, and each sample of the store that the table names, once, with its label.
+fn read_table(path: &Path, samples: &[String], column: Option<&str>, context: &Context) -> Result<(String, Labels)> {
     let index: HashMap<&str, usize> = samples.iter().enumerate().map(|(at, name)| (&name[..], at)).collect();
-    let mut lines = Vec::new();
+    let (mut lines, mut bytes) = (Vec::new(), 0);
     for_each_line(path, |number, line| {
+        bytes += LINE_BYTES + 2 * line.len() as u64;
+        context.resources.admit(bytes, || format!("reading {number} lines of populations from {}", path.display()))?;
         lines.push((number, line.to_owned()));
         Ok(())
     })?;
@@ -116,30 +122,8 @@ fn read_table(path: &Path, samples: &[String], column: Option<&str>) -> Result<V
     let sample_of = |row: &[String]| row.get(sample_column).and_then(|name| index.get(&name[..]).copied());
 
     let preamble: Vec<_> = rows().map(|(_, row)| row).take_while(|row| sample_of(row).is_none()).collect();
-    let header_has = |name: &str| {
-        preamble.iter().rev().find_map(|row| row.iter().position(|field| field.eq_ignore_ascii_case(name)))
-    };
-    let label_column = match column {
-        None => USUAL_HEADERS
-            .into_iter()
-            .find_map(header_has)
-            .filter(|&at| at != sample_column)
-            .unwrap_or(sample_column + 1),
-        Some(column) => header_has(column)
-            .or(column.parse::<usize>().ok().and_then(|number| number.checked_sub(1)))
-            .ok_or_else(|| {
-                let known = choices(preamble.last().into_iter().flatten());
-                Error::invalid(
-                    path.display(),
-                    format!("it has no column '{column}': give a number from 1, or one of its headers ({known})"),
-                )
-            })?,
-    };
-    // A table of two columns may have its samples second.
-    let has_labels = column.is_some()
-        || rows()
-            .any(|(_, row)| sample_of(&row).is_some() && row.get(label_column).is_some_and(|label| !label.is_empty()));
-    let label_column = if has_labels || sample_column == 0 { label_column } else { sample_column - 1 };
+    let table = Columns::new(delimiter, sample_column, preamble, rows().filter(|(_, row)| sample_of(row).is_some()));
+    let label_column = table.choose(column).map_err(|problem| Error::invalid(path.display(), problem))?;
 
     let (mut labels, mut seen, mut unknown) = (Vec::<(usize, String)>::new(), HashMap::new(), Vec::new());
     for (number, row) in rows() {
@@ -170,7 +154,7 @@ fn read_table(path: &Path, samples: &[String], column: Option<&str>) -> Result<V
     if let Some((example, ..)) = unknown.first() {
         log::warn!("{} samples in {} are not in the store, such as '{example}'", unknown.len(), path.display());
     }
-    Ok(labels)
+    Ok((format!("column {} of {}", table.describe(label_column), path.display()), labels))
 }
 
 /// The delimiter and the column with which most lines name a sample of the store beside something else.

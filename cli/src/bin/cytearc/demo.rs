@@ -74,7 +74,7 @@ impl Demo<'_> {
         };
         let (_, seconds) = timed(|| qc.run(context, keep_first))?;
         print(format!("Summed every cell and gene in {seconds:.2} s. The first cells:\n"))?;
-        let mut table = self.common.table(None, &qc.cell_fields())?;
+        let mut table = self.common.table(None, &qc.cell_fields(), 3, context)?;
         table.push(&first.iter().flatten().map(|column| column.slice(0..column.len().min(3))).collect::<Vec<_>>())?;
         table.finish()
     }
@@ -101,7 +101,7 @@ impl Demo<'_> {
             "Scanned {} alleles in {seconds:.3} s. The populations were made to differ in the middle:\n",
             2 * SAMPLES * variants
         ))?;
-        let mut table = self.common.table(None, &fields)?;
+        let mut table = self.common.table(None, &fields, 5, context)?;
         batches.iter().try_for_each(|rows| table.push(rows))?;
         table.finish()
     }

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use cytearc_analysis::Qc;
-use cytearc_cli::Common;
+use cytearc_cli::{Common, is_same_output};
 use cytearc_storage::counts::CountStore;
 use cytearc_storage::{Context, Error, Result};
 
@@ -21,15 +21,24 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> {
-    if let Some(both) = options.genes.as_ref().filter(|genes| Some(*genes) == options.output.as_ref()) {
-        return Err(Error::invalid(both.display(), "it cannot hold both tables: give -o and --genes different names"));
+    if let (Some(cells), Some(genes)) = (&options.output, &options.genes)
+        && is_same_output(cells, genes)
+    {
+        return Err(Error::invalid(genes.display(), "it cannot hold both tables: give -o and --genes different names"));
     }
     let store = CountStore::open(&options.store, context)?;
     let assay = store.assay(options.assay.as_deref())?;
     let qc = Qc::new(&store, &assay)?;
+    let [cell_rows, gene_rows] = assay.shape().map(|rows| rows as u64);
     let wants_cells = options.output.is_some() || options.genes.is_none();
-    let mut cells = wants_cells.then(|| common.table(options.output.as_deref(), &qc.cell_fields())).transpose()?;
-    let genes = options.genes.as_deref().map(|path| common.table(Some(path), &qc.feature_fields())).transpose()?;
+    let mut cells = wants_cells
+        .then(|| common.table(options.output.as_deref(), &qc.cell_fields(), cell_rows, context))
+        .transpose()?;
+    let genes = options
+        .genes
+        .as_deref()
+        .map(|path| common.table(Some(path), &qc.feature_fields(), gene_rows, context))
+        .transpose()?;
     let features = qc.run(context, |rows| cells.as_mut().map_or(Ok(()), |table| table.push(&rows)))?;
     if let Some(mut table) = genes {
         table.push(&features)?;

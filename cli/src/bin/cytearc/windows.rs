@@ -1,6 +1,6 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use cytearc_analysis::popgen::{Accessible, Statistic, WindowOptions, Windows};
+use cytearc_analysis::popgen::{AccessibleBuilder, Statistic, WindowOptions, Windows};
 use cytearc_cli::Common;
 use cytearc_convert::text::{PopulationOptions, parse_regions, populations, read_bed};
 use cytearc_storage::layout::parse_count;
@@ -46,6 +46,11 @@ pub fn run(options: Options, common: &Common, context: &Context) -> Result<()> {
     for text in &options.region {
         regions.extend(parse_regions(text, &vcz.contigs)?);
     }
+    let read_mask = |path: &Path| {
+        let mut mask = AccessibleBuilder::new(path.display(), context);
+        read_bed(path, |contig, bases| mask.push(contig, bases))?;
+        mask.finish()
+    };
     let wanted = WindowOptions {
         size: options.size,
         step: options.step.unwrap_or(options.size),
@@ -53,12 +58,14 @@ pub fn run(options: Options, common: &Common, context: &Context) -> Result<()> {
         populations: populations(
             &vcz,
             &PopulationOptions { source: options.pops, column: options.pop_column, chosen: options.populations },
+            context,
         )?,
         regions,
-        accessible: options.mask.as_deref().map(read_bed).transpose()?.map(Accessible::new),
+        accessible: options.mask.as_deref().map(read_mask).transpose()?,
     };
     let windows = Windows::new(&vcz, wanted, context)?;
-    let mut table = common.table(options.output.as_deref(), &windows.fields())?;
-    windows.run(context, |rows| table.push(&rows))?;
+    let beside = context.holding(windows.bytes());
+    let mut table = common.table(options.output.as_deref(), &windows.fields(), windows.rows(), &beside)?;
+    windows.run(&context.holding(table.bytes()), |rows| table.push(&rows))?;
     table.finish()
 }
