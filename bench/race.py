@@ -64,6 +64,25 @@ def race_import(folder: Path, work: Path) -> None:
     publish("counts", ["Command", "Time", "Peak memory"], rows)
 
 
+def race_vcf(folder: Path, work: Path) -> None:
+    theirs, store, rows = work / "theirs.vcz", work / "ours.vcz", []
+    clear = partial(shutil.rmtree, store, ignore_errors=True)
+    convert = partial(ours, "cytearc-convert", "vcf", "--mem-budget", "256M", before=clear)
+    for make in [inputs.panel_vcf, inputs.panel_bcf, inputs.cohort_vcf, inputs.rich_vcf]:
+        source = make(folder)
+        shutil.rmtree(theirs, ignore_errors=True)
+        baseline, cost = peer("vcf2zarr", source, theirs), convert(source, store, repeats=5)
+        for name, array in zarr.open_group(theirs).arrays():
+            assert not name.startswith("call_") or np.array_equal(array[:], zarr.open_array(store / name)[:]), name
+        kind = "--bcf" if source.suffix == ".bcf" else "--vcf"
+        plink = run("plink2", kind, source, "--threads", 2, "--out", work / "plink")
+        peers = [f"{', '.join(other.cells())}: **{other.seconds / cost.seconds:.1f}×**" for other in (baseline, plink)]
+        rows.append([source.name, *cost.cells(), f"{megabytes(store)} ({megabytes(theirs)})", *peers])
+    cost = convert(*[inputs.panel_vcf(folder)] * 10, store)
+    rows.append(["panel.vcf.gz ten times, merged", *cost.cells(), megabytes(store), "", ""])
+    publish("vcf", ["Input", "Time", "Peak memory", "On disk (vcf2zarr's)", "vcf2zarr", "plink2"], rows)
+
+
 def windows(vcz: Path, pops: Path, *options: object, repeats: int = 5) -> Cost:
     return ours(
         "cytearc", "windows", vcz, "--pops", pops, "--size", WINDOW, "--mem-budget", "256M", *options, repeats=repeats
@@ -127,7 +146,7 @@ def race_policy(folder: Path, work: Path) -> None:
     publish("policy", ["Unit, chunk", "One cell", "One gene", "Shards at 100 M cells", "CyteArc's pipeline"], rows)
 
 
-RACES = {"import": race_import, "windows": race_windows, "io": race_io, "policy": race_policy}
+RACES = {"import": race_import, "vcf": race_vcf, "windows": race_windows, "io": race_io, "policy": race_policy}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -17,6 +17,8 @@ pub(super) struct Input {
     reader: Box<dyn Read + Send>,
     /// For BGZF, whether the last block was empty, as the one that ends a file is.
     bgzf: Option<bool>,
+    /// What went wrong after the last piece's bytes.
+    failure: Option<String>,
 }
 
 /// Some of an input, in order.
@@ -60,27 +62,40 @@ impl Input {
             Box::new(BufReader::with_capacity(1 << 17, io::Cursor::new(start).chain(raw)));
         let reader: Box<dyn Read + Send> =
             if is_gzip && bgzf.is_none() { Box::new(flate2::bufread::MultiGzDecoder::new(reader)) } else { reader };
-        Ok(Self { place, reader, bgzf })
+        Ok(Self { place, reader, bgzf, failure: None })
     }
 
     /// The next piece of about `size` inflated bytes, or `None` at the end. The error says what is wrong.
     pub fn piece(&mut self, size: usize) -> std::result::Result<Option<Piece>, String> {
+        let (mut bytes, mut blocks) = (Vec::new(), Vec::new());
+        if self.failure.is_none() {
+            // What came before a failure is handed on first, so that the error names the right record.
+            self.failure = self.fill(size, &mut bytes, &mut blocks).err();
+        }
+        match self.bgzf {
+            None if !bytes.is_empty() => Ok(Some(Piece::Plain(bytes))),
+            Some(_) if !blocks.is_empty() => Ok(Some(Piece::Blocks(bytes, blocks))),
+            _ => self.failure.clone().map_or(Ok(None), Err),
+        }
+    }
+
+    fn fill(
+        &mut self,
+        size: usize,
+        bytes: &mut Vec<u8>,
+        blocks: &mut Vec<(usize, usize)>,
+    ) -> std::result::Result<(), String> {
         let mut read = |len: usize, bytes: &mut Vec<u8>| {
-            self.reader
-                .by_ref()
-                .take(len as u64)
-                .read_to_end(bytes)
-                .map_err(|error| format!("it is cut short or damaged ({error})"))
+            bytes.reserve(len);
+            let read = self.reader.by_ref().take(len as u64).read_to_end(bytes);
+            read.map_err(|error| format!("it is cut short or damaged ({error})"))
         };
-        let Some(ended) = &mut self.bgzf else {
-            let mut bytes = Vec::with_capacity(size);
-            return Ok((read(size, &mut bytes)? > 0).then_some(Piece::Plain(bytes)));
-        };
-        let (mut bytes, mut blocks, mut inflated) = (Vec::new(), Vec::new(), 0);
+        let Some(ended) = &mut self.bgzf else { return read(size, bytes).map(drop) };
+        let mut inflated = 0;
         while inflated < size && bytes.len() < size {
             let start = bytes.len();
-            match read(BGZF_HEADER, &mut bytes)? {
-                0 if *ended || !blocks.is_empty() => break,
+            match read(BGZF_HEADER, bytes)? {
+                0 if *ended => break,
                 0 => return Err("it is cut short, as the empty block that ends a BGZF file is missing".into()),
                 _ if !is_bgzf(&bytes[start..]) => {
                     return Err("it is cut short or damaged, as a BGZF block has no header".into());
@@ -89,13 +104,13 @@ impl Input {
             }
             let len = 1 + usize::from(u16::from_le_bytes([bytes[start + 16], bytes[start + 17]]));
             let body = len.saturating_sub(BGZF_HEADER).max(8);
-            let size = (read(body, &mut bytes)? == body)
+            let size = (read(body, bytes)? == body)
                 .then(|| bytemuck::pod_read_unaligned::<u32>(&bytes[bytes.len() - 4..]) as usize);
             let size = size.filter(|&size| size <= BGZF_MAX).ok_or("it is cut short or damaged inside a BGZF block")?;
             blocks.push((bytes.len() - start, size));
             (inflated, *ended) = (inflated + size, size == 0);
         }
-        Ok((!blocks.is_empty()).then_some(Piece::Blocks(bytes, blocks)))
+        Ok(())
     }
 }
 

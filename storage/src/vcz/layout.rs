@@ -95,7 +95,8 @@ impl Layout {
         filters: &[(String, String)],
         mut attributes: Attributes,
     ) -> Result<()> {
-        let lengths: Option<Vec<i64>> = contigs.iter().map(|contig| contig.length.map(u64::cast_signed)).collect();
+        let lengths: Vec<i64> = contigs.iter().map(|contig| contig.length.map_or(-1, u64::cast_signed)).collect();
+        let lengths = lengths.iter().any(|&length| length >= 0).then_some(lengths);
         let (filter_ids, descriptions) = filters.iter().cloned().unzip();
         let lists = [
             ("sample_id", "samples", Values::Text(samples)),
