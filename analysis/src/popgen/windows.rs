@@ -1,5 +1,4 @@
 use std::collections::HashSet;
-use std::ops::Range;
 
 use cytearc_compute::{AlleleCounter, AlleleCounts, Scan};
 use cytearc_storage::layout::{ByteSize, OverBudget};
