@@ -1,5 +1,6 @@
 //! Tables: a group of one-dimensional arrays of one length, as CyteArc keeps its cells and features.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -221,13 +222,14 @@ pub fn write_columns(
     compressor: Compressor,
     context: &Context,
 ) -> Result<()> {
-    for (number, column) in columns.iter().enumerate() {
+    let mut names = HashSet::new();
+    for column in columns {
         let name = &column.name;
         let problem = if column.rows != rows {
             format!("the column '{name}' has {} rows, and the table {rows}", column.rows)
         } else if !is_node_name(name) || name.starts_with(MASK_PREFIX) {
             format!("'{name}' cannot name a column: rename it")
-        } else if columns[..number].iter().any(|earlier| earlier.name == *name) {
+        } else if !names.insert(name) {
             format!("two columns are named '{name}': rename one")
         } else {
             continue;

@@ -3,6 +3,7 @@
 mod chunks;
 
 use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::fs::File;
 use std::ops::Range;
@@ -33,6 +34,18 @@ pub struct Hdf5 {
     file: Arc<File>,
     len: u64,
     resources: Resources,
+    /// The groups that have been listed. The library walks a whole group for each name that it looks up.
+    listed: Mutex<HashMap<String, Arc<Members>>>,
+    /// What was found at paths that no listing has: a soft link's target, or nothing.
+    unlisted: Mutex<HashMap<String, Option<Object>>>,
+}
+
+type Members = BTreeMap<String, Object>;
+
+#[derive(Clone)]
+enum Object {
+    Group(hdf5_pure::Group),
+    Dataset(hdf5_pure::Dataset),
 }
 
 /// The file as the library reads it. It asks for each string by itself, so small reads share a window.
@@ -83,17 +96,55 @@ impl Hdf5 {
         let (file, len) = (Arc::new(file), metadata.len());
         let source = Windowed { file: file.clone(), len, window: Mutex::default() };
         let tree = hdf5_pure::File::from_source(source).map_err(|error| unreadable(&name, error))?;
-        Ok(Some(Self { name, tree, file, len, resources: resources.clone() }))
+        Ok(Some(Self {
+            name,
+            tree,
+            file,
+            len,
+            resources: resources.clone(),
+            listed: Mutex::default(),
+            unlisted: Mutex::default(),
+        }))
     }
 
-    fn group(&self, path: &str) -> Option<hdf5_pure::Group> {
-        if path.is_empty() { Some(self.tree.root()) } else { self.tree.group(path).ok() }
+    fn find(&self, path: &str) -> Result<Option<Object>> {
+        if path.is_empty() {
+            return Ok(Some(Object::Group(self.tree.root())));
+        }
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let Some(Object::Group(group)) = self.find(parent)? else { return Ok(None) };
+        let members = self.members(parent, &group);
+        if let Some(member) = members.as_ref().ok().and_then(|members| members.get(name)) {
+            return Ok(Some(member.clone()));
+        }
+        let look_up =
+            || group.dataset(name).map(Object::Dataset).or_else(|_| group.group(name).map(Object::Group)).ok();
+        let mut unlisted = self.unlisted.lock().unwrap_or_else(PoisonError::into_inner);
+        match unlisted.entry(path.into()).or_insert_with(look_up) {
+            // One damaged member does not put the others out of reach, but it may be the one that is wanted.
+            None => members.map(|_| None),
+            found => Ok(found.clone()),
+        }
+    }
+
+    /// The members of the `group` at `path`.
+    fn members(&self, path: &str, group: &hdf5_pure::Group) -> Result<Arc<Members>> {
+        let listed = || self.listed.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(members) = listed().get(path) {
+            return Ok(members.clone());
+        }
+        let failed = |error| unreadable(self.place(path), error);
+        let groups = group.iter_groups().map_err(failed)?.map(|(name, group)| (name, Object::Group(group)));
+        let datasets = group.iter_datasets().map_err(failed)?.map(|(name, dataset)| (name, Object::Dataset(dataset)));
+        let members = Arc::new(groups.chain(datasets).collect::<Members>());
+        listed().insert(path.into(), members.clone());
+        Ok(members)
     }
 
     /// The field of some records that `path` names. A field's own name may hold a `/`.
     fn field(&self, path: &str) -> Option<Field> {
         path.match_indices('/').find_map(|(at, _)| {
-            let records = self.tree.dataset(&path[..at]).ok()?;
+            let Ok(Some(Object::Dataset(records))) = self.find(&path[..at]) else { return None };
             let Ok(Datatype::Compound { members, size, .. }) = records.datatype() else { return None };
             let member = members.iter().find(|member| member.name == path[at + 1..])?;
             let (element, dimensions) = match &member.datatype {
@@ -215,7 +266,8 @@ impl Tree for Hdf5 {
 
     fn item(&self, path: &str) -> Result<Option<Item>> {
         let failed = |error: &dyn Display| unreadable(self.place(path), error);
-        if let Ok(dataset) = self.tree.dataset(path) {
+        let found = self.find(path)?;
+        if let Some(Object::Dataset(dataset)) = found {
             if let Ok(Datatype::Compound { members, .. }) = dataset.datatype() {
                 return Ok(Some(Item::Records(members.into_iter().map(|member| member.name).collect())));
             }
@@ -225,28 +277,17 @@ impl Tree for Hdf5 {
             });
             return Ok(Some(Item::Dataset(Arc::new(opened?))));
         }
-        let Some(group) = self.group(path) else {
-            if let Some(field) = self.field(path) {
-                return Ok(Some(Item::Dataset(Arc::new(field))));
-            }
-            // What its parent lists but cannot be opened is damaged, not absent.
-            let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
-            let listed = self.children(parent)?.iter().any(|child| child == name);
-            return if listed { Err(failed(&"it cannot be opened")) } else { Ok(None) };
-        };
-        let mut children = [group.groups(), group.datasets()]
-            .into_iter()
-            .collect::<std::result::Result<Vec<_>, _>>()
-            .map_err(|error| failed(&error))?
-            .concat();
-        children.sort();
-        Ok(Some(Item::Group(children)))
+        match found {
+            Some(Object::Group(group)) => Ok(Some(Item::Group(self.members(path, &group)?.keys().cloned().collect()))),
+            _ => Ok(self.field(path).map(|field| Item::Dataset(Arc::new(field)))),
+        }
     }
 
     fn attributes(&self, path: &str) -> Result<Attributes> {
-        let found = match self.tree.dataset(path) {
-            Ok(dataset) => dataset.attrs(),
-            Err(error) => self.group(path).map_or(Err(error), |group| group.attrs()),
+        let found = match self.find(path)? {
+            Some(Object::Dataset(dataset)) => dataset.attrs(),
+            Some(Object::Group(group)) => group.attrs(),
+            None => return Err(unreadable(self.place(path), "it is missing")),
         };
         let found = found.map_err(|error| unreadable(self.place(path), error))?;
         Ok(found.iter().map(|(name, value)| (name.clone(), attribute(value))).collect())
