@@ -1,6 +1,7 @@
 """`cytearc-convert counts` and `cytearc qc`, checked with anndata, h5py and zarr-python."""
 
 import json
+import resource
 
 import anndata
 import h5py
@@ -189,6 +190,52 @@ def test_feature_types_split_but_biotypes_do_not(imported):
     assert store.attrs["defaultAssay"] == "RNA"
     for assay, columns in [("RNA", [1, 3]), ("ADT", [0]), ("ATAC", [2, 5]), ("My_tags", [4])]:
         np.testing.assert_array_equal(store[f"{assay}/counts"][:], source.X[:, columns].toarray())
+
+
+@pytest.mark.parametrize("genes", ["GEX", "gene_expression", "rna", "Transcripts"])
+def test_genes_are_the_default_assay_or_a_warning_says_why_not(imported, genes):
+    source = random_counts(genes=4)
+    source.var["feature_types"] = ["ADT", genes] * 2
+    known = genes != "Transcripts"
+    assert imported(source).attrs["defaultAssay"] == ("RNA" if known else "ADT")
+    assert ("if genes are among Transcripts" in imported.log) != known
+
+
+def test_time_grows_in_step_with_the_columns(tmp_path):
+    def seconds(columns):
+        source = random_counts(cells=20)
+        kinds = [np.arange(20), pd.Categorical(["a", "b"] * 10)]
+        source.obs = pd.DataFrame({f"c{at}": kinds[at % 2] for at in range(columns)}, source.obs_names)
+        source.write_h5ad(tmp_path / "in.h5ad")
+        before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+        convert("counts", tmp_path / "in.h5ad", tmp_path / f"{columns}.zarr")
+        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+
+    assert seconds(2400) < 24 * seconds(200) + 1
+
+
+def test_a_column_may_be_a_link(imported, tmp_path):
+    source = random_counts()
+    source.obs["own"] = np.arange(120)
+    source.write_h5ad(tmp_path / "linked.h5ad")
+    with h5py.File(tmp_path / "linked.h5ad", "r+") as file:
+        file["obs/linked"] = h5py.SoftLink("/obs/own")
+        file["obs"].attrs["column-order"] = ["own", "linked"]
+    np.testing.assert_array_equal(imported(tmp_path / "linked.h5ad")["cellData/linked"][:], np.arange(120))
+
+
+def test_many_categories_stay_within_the_budget(tmp_path):
+    levels = np.array([f"{at}_é" + "y" * 70 for at in range(800_000)], object)
+    codes = np.random.default_rng(0).integers(-1, len(levels), 150_000)
+    codes[:3] = -1, 0, len(levels) - 1
+    source = anndata.AnnData(sparse.csr_matrix((len(codes), 5), dtype="f4"))
+    source.obs["kind"] = pd.Categorical.from_codes(codes, levels)
+    source.write_h5ad(tmp_path / "in.h5ad")
+    tight = ["--mem-budget", "64M", "--tmp-dir", tmp_path]
+    assert peak_mebibytes("cytearc-convert", "counts", tmp_path / "in.h5ad", tmp_path / "a", *tight) < 64 + 64
+    assert zarr.open_array(tmp_path / "a/cellData/kind")[:].tolist() == np.where(codes < 0, "", levels[codes]).tolist()
+    convert("counts", tmp_path / "in.h5ad", tmp_path / "b")
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (5, 0), (1, 1)])

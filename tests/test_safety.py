@@ -42,6 +42,7 @@ def test_a_truncated_input(source, tmp_path, kept):
     ("dataset", "at", "value", "expected"),
     [
         ("X/indptr", 5, 0, "(X/indptr) is damaged: its element 5 is 0"),
+        ("X/indptr", 0, 3, "(X/indptr) is damaged: it starts at 3"),
         ("X/indices", -1, 90, "cell 119 (counted from 0) has an entry outside the 90 features"),
         ("X/indices", 0, -1, "cell 0 (counted from 0) has an entry outside"),
         ("X/data", -1, np.inf, "cell 119 (counted from 0) has inf"),

@@ -4,6 +4,7 @@ use cytearc_storage::io::join;
 use cytearc_storage::{Context, Error, Result};
 
 use super::embeddings::Embedding;
+use super::levels::LevelKeeper;
 use super::{Matrix, Source, choice, dataframe};
 use crate::tree::{Item, Tree};
 
@@ -13,7 +14,9 @@ pub(super) fn is_in(tree: &dyn Tree) -> Result<bool> {
 }
 
 pub(super) fn read(tree: &dyn Tree, asked: Option<&str>, context: &Context) -> Result<Source> {
-    let cells = dataframe::read(tree, "obs")?;
+    let mut keeper = LevelKeeper::new(context)?;
+    let cells = dataframe::read(tree, "obs", &mut keeper)?;
+    let context = &context.holding(keeper.bytes());
     // Before 0.7, the parts of `raw` lie at the root.
     let raw = if tree.children("")?.iter().any(|name| name == "raw.X") { "raw." } else { "raw/" };
     let path_of = |name: &str| if name == "raw" { format!("{raw}X") } else { name.to_owned() };
@@ -22,15 +25,15 @@ pub(super) fn read(tree: &dyn Tree, asked: Option<&str>, context: &Context) -> R
         let is_matrix = |item| !matches!(item, Item::Dataset(dataset) if dataset.shape().is_empty());
         present.extend(tree.item(&path_of(&name))?.is_some_and(is_matrix).then_some(name));
     }
-    let (chosen, matrix) =
+    let (chosen, mut matrix) =
         choice::choose(tree, asked, &present, &|name| matrix(tree, &path_of(name), context), context)?;
-    let mut features = dataframe::read(tree, &format!("{}var", if chosen == "raw" { raw } else { "" }))?;
+    let mut features = dataframe::read(tree, &format!("{}var", if chosen == "raw" { raw } else { "" }), &mut keeper)?;
     dataframe::add_names(&mut features, &[])?;
 
     let mut left_out: Vec<String> = present.iter().filter(|name| *name != chosen).cloned().collect();
     let mut embeddings = Vec::new();
     for name in tree.children("obsm")? {
-        match embedding(tree, &name, cells[0].rows())? {
+        match embedding(tree, &name, cells[0].rows(), &mut keeper)? {
             Some(embedding) => embeddings.push(embedding),
             None => left_out.push(join("obsm", &name)),
         }
@@ -40,15 +43,16 @@ pub(super) fn read(tree: &dyn Tree, asked: Option<&str>, context: &Context) -> R
         cells.iter().chain(&features).any(|column| Some(&column.name[..]) == name && !column.attributes.is_empty())
     };
     left_out.extend(tree.paths_in(&["varm", "obsp", "varp", "uns"])?.into_iter().filter(|path| !holds_levels(path)));
+    matrix.bytes += keeper.bytes();
     Ok(Source { cells, features, matrix, embeddings, left_out })
 }
 
-fn embedding(tree: &dyn Tree, name: &str, cells: usize) -> Result<Option<Embedding>> {
+fn embedding(tree: &dyn Tree, name: &str, cells: usize, keeper: &mut LevelKeeper) -> Result<Option<Embedding>> {
     let path = join("obsm", name);
     match tree.item(&path)? {
         Some(Item::Dataset(dataset)) => Ok(Embedding::from_dataset(name, dataset, cells)),
         Some(Item::Group(_)) if tree.attributes(&path)?.contains_key("_index") => {
-            Embedding::from_columns(name, dataframe::read(tree, &path)?.split_off(1), cells)
+            Embedding::from_columns(name, dataframe::read(tree, &path, keeper)?.split_off(1), cells)
         }
         _ => Ok(None),
     }

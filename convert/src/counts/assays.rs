@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use cytearc_storage::counts::RowSource;
 use cytearc_storage::table::{Column, ColumnSource};
-use cytearc_storage::{DataType, Result, SparseRows};
+use cytearc_storage::{DataType, Result, SparseRows, choices};
 
 /// About the memory that a feature's row of its table takes.
 pub(super) const FEATURE_BYTES: u64 = 200;
 
 /// Each assay with the feature types that Cell Ranger and others give its features. The first is the default.
 const KNOWN_TYPES: [(&str, &[&str]); 7] = [
-    ("RNA", &["Gene Expression", "mRNA"]),
-    ("ATAC", &["Peaks"]),
-    ("ADT", &["Antibody Capture", "AbSeq"]),
+    ("RNA", &["Gene Expression", "GEX", "mRNA"]),
+    ("ATAC", &["Peaks", "Peak", "Chromatin Accessibility"]),
+    ("ADT", &["Antibody Capture", "AbSeq", "Protein"]),
     ("HTO", &["Multiplexing Capture"]),
     ("CRISPR", &["CRISPR Guide Capture", "CRISPR Direct Capture"]),
     ("ANTIGEN", &["Antigen Capture"]),
@@ -29,7 +29,10 @@ pub(super) struct Assay {
 }
 
 fn known_rank(feature_type: &str) -> Option<usize> {
-    let is = |known: &&str| known.eq_ignore_ascii_case(feature_type.trim());
+    fn letters(text: &str) -> impl Iterator<Item = u8> {
+        text.trim().bytes().filter(|byte| !b" _-".contains(byte)).map(|byte| byte.to_ascii_lowercase())
+    }
+    let is = |known: &&str| letters(known).eq(letters(feature_type));
     KNOWN_TYPES.iter().position(|(name, types)| is(name) || types.iter().any(is))
 }
 
@@ -61,6 +64,13 @@ pub(super) fn split(features: Vec<ColumnSource>) -> Result<Vec<Assay>> {
     if groups.len() <= 1 {
         let kind = kind(groups.first().map_or(Some(0), |group| group.0));
         return Ok(vec![Assay { name: kind.clone(), kind, features, columns: None }]);
+    }
+    if groups[0].0 != Some(0) && groups.iter().any(|group| group.0.is_none()) {
+        let unknown = choices(groups.iter().filter(|group| group.0.is_none()).map(|group| &group.1));
+        let default = &groups[0].1;
+        log::warn!(
+            "no assay is RNA, so {default} is the default: if genes are among {unknown}, call their type 'Gene Expression'"
+        );
     }
     let whole: Vec<Column> = features.iter().map(ColumnSource::read_all).collect::<Result<_>>()?;
     let assay = |(rank, name, columns): (Option<usize>, String, Vec<usize>)| {

@@ -1,5 +1,6 @@
 //! AnnData's tables.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use cytearc_storage::io::join;
@@ -8,10 +9,9 @@ use cytearc_storage::zarr::attributes;
 use cytearc_storage::{DataType, Element, Error, Numbers, Result, Values, with_element};
 use serde_json::{Value, json};
 
+use super::levels::{LevelKeeper, Levels};
 use crate::tree::{Dataset, Holds, Item, Tree};
 
-/// CyteArc lists a categorical's levels only up to this many.
-const MAX_LEVELS: usize = 10_000;
 /// The columns that may hold gene symbols, best first.
 const NAME_COLUMNS: [&str; 6] = ["gene_symbol", "gene_symbols", "gene_name", "feature_name", "gene_short_name", "name"];
 
@@ -49,27 +49,26 @@ fn text_list(value: Option<&Value>) -> Vec<String> {
 }
 
 /// The table at `path`: its index as `ids`, then all its columns.
-pub(super) fn read(tree: &dyn Tree, path: &str) -> Result<Vec<ColumnSource>> {
+pub(super) fn read(tree: &dyn Tree, path: &str, keeper: &mut LevelKeeper) -> Result<Vec<ColumnSource>> {
     if let Some(Item::Records(fields)) = tree.item(path)? {
-        return read_records(tree, path, &fields);
+        return read_records(tree, path, &fields, keeper);
     }
     let found = tree.attributes(path)?;
     let children = tree.children(path)?;
     let Some(index) = text_list(found.get("_index")).pop() else {
         return Err(Error::damaged(tree.place(path), "it is not a table, as it names no index"));
     };
-    let ids = column(tree, &join(path, &index), "ids")?;
+    let ids = column(tree, &join(path, &index), "ids", keeper)?;
     let ids =
         ids.ok_or_else(|| Error::damaged(tree.place(path), format!("its index '{index}' is missing or not a column")))?;
     let mut names = text_list(found.get("column-order"));
-    let is_listed = |child: &String| {
-        *child == index || child == "__categories" || names.iter().any(|name| name.split('/').next() == Some(child))
-    };
-    names.extend(children.into_iter().filter(|child| !is_listed(child)).collect::<Vec<_>>());
+    let listed: HashSet<&str> =
+        names.iter().filter_map(|name| name.split('/').next()).chain([&index[..], "__categories"]).collect();
+    names.extend(children.into_iter().filter(|child| !listed.contains(&child[..])).collect::<Vec<_>>());
 
     let mut columns = vec![ids];
     for name in names {
-        match column(tree, &join(path, &name), &stored_name(&name))? {
+        match column(tree, &join(path, &name), &stored_name(&name), keeper)? {
             Some(column) if column.rows() == columns[0].rows() => columns.push(column),
             Some(column) => {
                 let problem =
@@ -91,7 +90,7 @@ fn is_column(dataset: &Arc<dyn Dataset>) -> bool {
 }
 
 /// A table from before anndata 0.7. Its first field is the index.
-fn read_records(tree: &dyn Tree, path: &str, fields: &[String]) -> Result<Vec<ColumnSource>> {
+fn read_records(tree: &dyn Tree, path: &str, fields: &[String], keeper: &mut LevelKeeper) -> Result<Vec<ColumnSource>> {
     let no_index = || Error::damaged(tree.place(path), "its first field is not an index");
     let (index, fields) = fields.split_first().ok_or_else(no_index)?;
     let ids = tree.find_dataset(&join(path, index))?.filter(is_column).ok_or_else(no_index)?;
@@ -103,7 +102,10 @@ fn read_records(tree: &dyn Tree, path: &str, fields: &[String]) -> Result<Vec<Co
             continue;
         }
         columns.push(match old_levels(tree, path, field, &*dataset)? {
-            Some(levels) => categorical(&stored_name(field), dataset, levels, false),
+            Some(levels) => {
+                let levels = keeper.keep(&plain_column(field, levels), dataset.place())?;
+                categorical(&stored_name(field), dataset, levels, false)
+            }
             None => plain_column(&stored_name(field), dataset),
         });
     }
@@ -111,7 +113,7 @@ fn read_records(tree: &dyn Tree, path: &str, fields: &[String]) -> Result<Vec<Co
 }
 
 /// The levels of a field of `table`, if it holds codes.
-fn old_levels(tree: &dyn Tree, table: &str, field: &str, codes: &dyn Dataset) -> Result<Option<Values>> {
+fn old_levels(tree: &dyn Tree, table: &str, field: &str, codes: &dyn Dataset) -> Result<Option<Arc<dyn Dataset>>> {
     let groups: &[&str] = if table == "raw.var" { &["raw.cat", "uns"] } else { &["uns"] };
     for group in groups.iter().filter(|_| codes.data_type().is_ok_and(DataType::is_signed)) {
         let Some(levels) = tree.find_dataset(&format!("{group}/{field}_categories"))?.filter(is_column) else {
@@ -123,12 +125,12 @@ fn old_levels(tree: &dyn Tree, table: &str, field: &str, codes: &dyn Dataset) ->
                 return Ok(None);
             }
         }
-        return levels.read(0..levels.rows()).map(Some);
+        return Ok(Some(levels));
     }
     Ok(None)
 }
 
-fn column(tree: &dyn Tree, path: &str, name: &str) -> Result<Option<ColumnSource>> {
+fn column(tree: &dyn Tree, path: &str, name: &str, keeper: &mut LevelKeeper) -> Result<Option<ColumnSource>> {
     if let Some(Item::Dataset(dataset)) = tree.item(path)? {
         // anndata 0.7 keeps a categorical's codes as the column, and its levels in a group beside it.
         let (table, own) = path.rsplit_once('/').unwrap_or(("", path));
@@ -136,7 +138,8 @@ fn column(tree: &dyn Tree, path: &str, name: &str) -> Result<Option<ColumnSource
         return match tree.find_dataset(&levels)?.filter(is_column) {
             _ if !is_column(&dataset) => Ok(None),
             Some(found) => {
-                Ok(Some(categorical(name, dataset, found.read(0..found.rows())?, is_ordered(tree, &levels)?)))
+                let kept = keeper.keep(&plain_column(name, found), dataset.place())?;
+                Ok(Some(categorical(name, dataset, kept, is_ordered(tree, &levels)?)))
             }
             None => Ok(Some(plain_column(name, dataset))),
         };
@@ -147,16 +150,17 @@ fn column(tree: &dyn Tree, path: &str, name: &str) -> Result<Option<ColumnSource
             let missing: Vec<bool> = mask.read_integers(rows.clone())?.iter().map(|&flag| flag != 0).collect();
             let values = values.read(rows)?;
             Ok(if missing.contains(&true) {
-                pick(&values, (0..missing.len()).map(|row| (!missing[row]).then_some(row)).collect())
+                let rows: Vec<_> = (0..missing.len()).map(|row| (!missing[row]).then_some(row)).collect();
+                with_missing(values.take(rows.iter().copied()), &rows)
             } else {
                 Column { values, missing: Some(missing) }
             })
         })));
     }
-    let (Some(codes), Some(levels)) = (part("codes")?, column(tree, &join(path, "categories"), name)?) else {
+    let (Some(codes), Some(levels)) = (part("codes")?, column(tree, &join(path, "categories"), name, keeper)?) else {
         return Ok(None);
     };
-    Ok(Some(categorical(name, codes, levels.read_all()?.values, is_ordered(tree, path)?)))
+    Ok(Some(categorical(name, codes, keeper.keep(&levels, &tree.place(path))?, is_ordered(tree, path)?)))
 }
 
 fn is_ordered(tree: &dyn Tree, path: &str) -> Result<bool> {
@@ -164,8 +168,8 @@ fn is_ordered(tree: &dyn Tree, path: &str) -> Result<bool> {
 }
 
 /// A categorical, which a store keeps as its values.
-fn categorical(name: &str, codes: Arc<dyn Dataset>, levels: Values, ordered: bool) -> ColumnSource {
-    let listed = (levels.len() <= MAX_LEVELS).then(|| match &levels {
+fn categorical(name: &str, codes: Arc<dyn Dataset>, levels: Levels, ordered: bool) -> ColumnSource {
+    let listed = levels.listed().map(|levels| match levels {
         Values::Text(text) => json!(text),
         Values::Numbers(numbers) if numbers.data_type() == DataType::Bool => {
             numbers.to_i64().iter().map(|&flag| flag != 0).collect()
@@ -181,20 +185,20 @@ fn categorical(name: &str, codes: Arc<dyn Dataset>, levels: Values, ordered: boo
                 format!("row {} has code {} of {} categories", rows.start + at, found[at], levels.len()),
             ));
         }
-        Ok(pick(&levels, found.into_iter().map(|code| usize::try_from(code).ok()).collect()))
+        let codes: Vec<_> = found.into_iter().map(|code| usize::try_from(code).ok()).collect();
+        Ok(with_missing(levels.take(&codes)?, &codes))
     });
     column.attributes =
         listed.map(|levels| attributes(json!({"levels": levels, "ordered": ordered}))).unwrap_or_default();
     column
 }
 
-/// The values at `rows`, where `None` is a missing row.
-fn pick(values: &Values, rows: Vec<Option<usize>>) -> Column {
-    let mut picked = values.take(rows.iter().copied());
+/// The column of values that were `picked` from `rows`, where `None` is a missing row.
+fn with_missing(mut picked: Values, rows: &[Option<usize>]) -> Column {
     if let Values::Numbers(numbers) = &mut picked
         && numbers.data_type().is_float()
     {
-        blank_with_nan(numbers, &rows);
+        blank_with_nan(numbers, rows);
     }
     Column { values: picked, missing: Some(rows.iter().map(Option::is_none).collect()) }
 }

@@ -51,6 +51,9 @@ impl Matrix {
         let (mut starts, stored) = (Vec::with_capacity(shape[0] + 1), indices.rows().min(data.rows()) as i64);
         for rows in bands(shape[0] + 1) {
             for start in indptr.read_integers(rows)? {
+                if starts.is_empty() && start != 0 {
+                    return Err(Error::damaged(indptr.place(), format!("it starts at {start}, and must start at 0")));
+                }
                 let before = starts.last().map_or(0, |&before| before as i64);
                 if start < before || start > stored || (start - before) as u64 > MAX_ROW_ENTRIES {
                     let problem = format!(

@@ -7,6 +7,7 @@ mod dataframe;
 mod detect;
 mod embeddings;
 mod ids;
+mod levels;
 mod loom;
 mod matrix;
 mod regroup;
