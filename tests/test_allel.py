@@ -65,3 +65,14 @@ def test_the_real_zipped_store_has_the_calls_of_its_vcf(data, tmp_path):
     np.testing.assert_array_equal(found["call_genotype"], np.maximum(expected["call_genotype"], -1))
     for name in ["variant_position", "variant_allele", "variant_id", "sample_id", "contig_id"]:
         np.testing.assert_array_equal(found[name], expected[name])
+
+
+def test_failed_variants_and_absent_chunks_are_not_passed_over(fields, tmp_path):
+    root = zarr.open_group(tmp_path / "in.zarr", mode="w", zarr_format=2)
+    root.create_array("samples", data=fields["samples"].astype("T"))
+    write_tree(root, {name: values for name, values in fields.items() if "FILTER_low" not in name})
+    (tmp_path / "in.zarr/calldata/GT/0.0.0").unlink()
+    assert "1 of 54 in calldata/GT" in convert("allel", tmp_path / "in.zarr", tmp_path / "out.vcz").stderr
+    found = loaded(tmp_path / "out.vcz")
+    assert found["filter_id"].tolist() == ["PASS", "not_PASS"]
+    np.testing.assert_array_equal(found["variant_filter"][:, 1], ~fields["variants/FILTER_PASS"])

@@ -384,3 +384,47 @@ def test_text_larger_than_the_budget(tmp_path, form):
     shutil.rmtree(tmp_path / "out")
     convert(*arguments)
     assert contents(tmp_path / "out") == spilled
+
+
+@pytest.mark.parametrize("name", ["data", "indices"])
+def test_a_lost_chunk_of_entries_is_refused(refused, tmp_path, name):
+    folder = write_zarr(random_counts(), tmp_path / "in.zarr", 2)
+    (folder / "X" / name / "0").unlink()
+    assert f"X/{name} is damaged: 1 of its 1 chunks are absent" in refused(folder)
+
+
+def test_entries_that_are_all_in_the_first_feature_need_no_chunk(imported, tmp_path):
+    source = anndata.AnnData(sparse.csr_matrix(np.array([[3, 0], [4, 0]], "f4")))
+    folder = write_zarr(source, tmp_path / "in.zarr", 2)
+    (folder / "X/indices/0").unlink(missing_ok=True)
+    assert imported(folder)["RNA/counts"][:].tolist() == [[3, 0], [4, 0]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Program:featureCounts\nGeneid,Chr,Start,End,Strand,Length,a,b\nACTB,7,100,900,+,801,1,2\n",
+        "gene,entrez_id,a,b\nACTB,60,1,2\n",
+        "barcode,cluster,ACTB,n_counts\na,3,1,1\nb,4,2,2\n",
+    ],
+)
+def test_annotations_that_are_numbers_are_not_counts(imported, tmp_path, text):
+    store = imported(write(tmp_path / "in.csv", text))
+    assert (list(store["cellData/ids"][:]), store["RNA/counts"][:].tolist()) == (["a", "b"], [[1], [2]])
+
+
+def test_a_point_that_may_mark_thousands_is_refused(refused, tmp_path):
+    assert "'1.200' is ambiguous" in refused(write(tmp_path / "in.csv", "gene;a;b\nACTB;1.200;3\n"))
+
+
+@pytest.mark.parametrize(
+    "text", ['""\t"x"\n"1"\t"a"\n"2"\t"b"\n', "\t0\n0\ta\n1\tb\n", "sample\tbarcode\ns\ta\ns\tb\n"]
+)
+def test_market_ids_that_are_not_in_the_first_column(imported, refused, tmp_path, text):
+    matrix = write_market(tmp_path / "in", f"{BANNER}1 2 1\n1 1 5\n")
+    write(tmp_path / "in/barcodes.tsv", text)
+    write(tmp_path / "in/features.tsv", "chr1\t70\t90\n")
+    store = imported(matrix)
+    assert (list(store["cellData/ids"][:]), list(store["ATAC/featureData/ids"][:])) == (["a", "b"], ["chr1:70-90"])
+    write(tmp_path / "in/barcodes.tsv", '"x"\n"1" "a"\n"2" "b"\n')
+    assert "barcodes.tsv line 2: its fields are separated by spaces" in refused(matrix)

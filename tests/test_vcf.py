@@ -256,3 +256,21 @@ def test_unsorted_input_larger_than_the_budget_stays_within_it(tmp_path):
     assert peak_mebibytes("cytearc-convert", "vcf", tmp_path / "big.vcf", tmp_path / "big.vcz", *options) <= 48 + 64
     found = zarr.open_array(tmp_path / "big.vcz" / "call_AD")[:, :, 0]
     np.testing.assert_array_equal(found, depths[np.arange(1, 12_001) % 50])
+
+
+def test_doubtful_records_are_kept_with_warnings(made, tmp_path):
+    lines = ["a\t1\t.\tA\tC\t.\t.\tTAG=x;TAG=y;NEW=1\tGT:AD\t0/2:-2,1", "a\t2\t.\tA\t.\t.\t.\t.\tGT\t0/1"]
+    (tmp_path / "odd.vcf").write_text(vcf_text(lines, 1))
+    log = convert("vcf", tmp_path / "odd.vcf", tmp_path / "odd.vcz").stderr
+    for words in ["first value: INFO/TAG", "as text: INFO/NEW", "for missing: FORMAT/AD", "2 records have a call"]:
+        assert words in log
+    assert loaded(tmp_path / "odd.vcz")["call_genotype"].tolist() == [[[0, 2]], [[0, 1]]]
+    assert "warning" not in convert("vcf", made / "made.vcf", tmp_path / "clean.vcz").stderr
+
+
+def test_many_contigs_count_against_the_budget(tmp_path):
+    contigs = "".join(f"##contig=<ID=scaffold{at},length=1000>\n" for at in range(400_000))
+    (tmp_path / "many.vcf").write_text(vcf_text(["a\t1\t.\tA\tC\t.\t.\t.\tGT\t0/1"], 1, HEADER + contigs))
+    arguments = ["vcf", tmp_path / "many.vcf", tmp_path / "many.vcz", "--mem-budget"]
+    assert "header" in refusal(convert, *arguments, "140M")
+    assert peak_mebibytes("cytearc-convert", *arguments, "480M") <= 480

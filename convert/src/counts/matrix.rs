@@ -7,7 +7,7 @@ use cytearc_codecs::simd::set_bits;
 use cytearc_storage::counts::RowSource;
 use cytearc_storage::io::join;
 use cytearc_storage::table::bands;
-use cytearc_storage::{Context, DataType, Element, Error, Numbers, Result, SparseRows, with_element};
+use cytearc_storage::{Absent, Context, DataType, Element, Error, Numbers, Result, SparseRows, with_element};
 
 use super::regroup::Regrouped;
 use crate::tree::{Dataset, Tree};
@@ -46,6 +46,7 @@ impl Matrix {
                 format!("indptr has the shape {:?}, which does not suit a matrix of {shape:?}", indptr.shape());
             return Err(Error::damaged(tree.place(path), problem));
         }
+        [&data, &indices][..shape[1].min(2)].iter().try_for_each(|entries| refuse_lost_chunks(entries.as_ref()))?;
         let bytes = 8 * shape[0] as u64;
         context.resources.admit(bytes, || format!("indexing the {} rows of {}", shape[0], tree.place(path)))?;
         let (mut starts, stored) = (Vec::with_capacity(shape[0] + 1), indices.rows().min(data.rows()) as i64);
@@ -75,6 +76,7 @@ impl Matrix {
         let &[rows, columns] = dataset.shape() else {
             return Err(Error::damaged(dataset.place(), "it is not a matrix"));
         };
+        Absent::warn(dataset.absent()?.as_slice());
         let data_type = dataset.data_type()?;
         let part = |first, len: usize| Dense {
             shape: [rows, len.min(columns - first)],
@@ -108,6 +110,17 @@ impl Matrix {
         let bytes = cells.bytes;
         Ok((Box::new(cells), bytes))
     }
+}
+
+/// Zarr writers leave out a chunk of zeros, but among a sparse matrix's entries only a short last one can be so.
+fn refuse_lost_chunks(entries: &dyn Dataset) -> Result<()> {
+    const SHORT: usize = 8;
+    let Some(Absent { chunks, total, .. }) = entries.absent()? else { return Ok(()) };
+    let last = (total - 1) * entries.chunks()[0]..entries.rows();
+    if chunks == 1 && last.len() <= SHORT && entries.read_integers(last)?.iter().all(|&value| value == 0) {
+        return Ok(());
+    }
+    Err(Error::damaged(entries.place(), format!("{chunks} of its {total} chunks are absent")))
 }
 
 struct Compressed {

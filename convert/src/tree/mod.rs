@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use cytearc_storage::io::join;
 use cytearc_storage::zarr::Attributes;
-use cytearc_storage::{DataType, Error, Numbers, Result, Values};
+use cytearc_storage::{Absent, DataType, Error, Numbers, Result, Values};
 pub use hdf5::Hdf5;
 pub use zarr::Zarr;
 
@@ -104,6 +104,11 @@ pub trait Dataset: Send + Sync {
     /// The memory that it holds while it is open.
     fn index_bytes(&self) -> u64 {
         0
+    }
+
+    /// The chunks that are not stored, where its format cannot tell whether they were left out or lost.
+    fn absent(&self) -> Result<Option<Absent>> {
+        Ok(None)
     }
 
     /// The region of some whole rows.

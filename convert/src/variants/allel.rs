@@ -6,7 +6,7 @@ use cytearc_codecs::Decoder;
 use cytearc_storage::parallel::Workers;
 use cytearc_storage::vcz::Contig;
 use cytearc_storage::zarr::{Array, Group};
-use cytearc_storage::{Context, DataType, Element, Error, Result, Values, with_element};
+use cytearc_storage::{Absent, Context, DataType, Element, Error, Result, Values, with_element};
 
 use super::builder::{Builder, Slot, State};
 use super::choice::Kept;
@@ -136,6 +136,10 @@ fn read_group(
     sources.retain(|source| {
         source.field().is_none_or(|field| shared.options.keeps(&field)) && !(is_grouped && source.name == "CHROM")
     });
+    // Only calls are unlikely to fill a whole chunk with one value.
+    let absent =
+        sources.iter().filter(|source| source.per_sample).filter_map(|source| Absent::of(&source.array).transpose());
+    Absent::warn(&absent.collect::<Result<Vec<_>>>()?);
     // Variants are read before calls, of which only the wanted rows are.
     let (site_sources, call_sources) = sources.split_at(sources.partition_point(|source| !source.per_sample));
 
@@ -245,6 +249,10 @@ impl<'a> Band<'a> {
             .filter(|source| source.filter().is_some() && self.number(&source.name, row) != Some(0.0));
         scratch.values.clear();
         scratch.values.extend(set.filter_map(Source::filter).map(|name| builder.filter(name.as_bytes())));
+        // By default scikit-allel keeps only whether a variant passed.
+        if scratch.values.is_empty() && self.sources.iter().filter_map(Source::filter).eq(["PASS"]) {
+            scratch.values.push(builder.filter(b"not_PASS"));
+        }
         builder.put_integers(fixed::FILTERS, &scratch.values);
     }
 }

@@ -148,14 +148,28 @@ pub(super) fn plan(schema: &Schema, seen: &[Seen], samples: usize, sample_chunks
             longest: seen.longest,
         });
     }
-    let with_marks: Vec<_> = fields().filter(|(_, seen)| seen.has_marks).map(|(field, _)| field.full_name()).collect();
-    if !with_marks.is_empty() {
-        log::warn!(
-            "these fields have values of -1 or -2, which are stored, but which VCZ's readers take for missing: {}",
-            choices(with_marks)
-        );
-    }
+    warn_of_doubts(fields());
     arrays
+}
+
+fn warn_of_doubts<'a>(fields: impl Iterator<Item = (&'a Field, &'a Seen)> + Clone) {
+    let warn = |problem: &str, applies: fn(&Field, &Seen) -> bool| {
+        let names: Vec<_> =
+            fields.clone().filter(|(field, seen)| applies(field, seen)).map(|(field, _)| field.full_name()).collect();
+        if !names.is_empty() {
+            log::warn!("these fields {problem}: {}", choices(names));
+        }
+    };
+    warn("have values of -1 or -2, which are stored, but which VCZ's readers take for missing", |_, seen| {
+        seen.has_marks
+    });
+    warn("come twice in a record, and keep their first value", |_, seen| seen.repeats > 0);
+    warn("are not declared in the header, so any values are kept as text", |field, _| {
+        field.description.is_none() && field.kind != Kind::Genotype
+    });
+    if let records @ 1.. = fields.map(|(_, seen)| seen.unknown_alleles).sum::<usize>() {
+        log::warn!("{records} records have a call of an allele that is not in their ALT, which is stored as it is");
+    }
 }
 
 fn last_axis(field: &Field, seen: &Seen, alleles: usize, genotypes: usize) -> Option<(String, usize)> {

@@ -40,6 +40,9 @@ pub(super) struct Seen {
     pub has_words: bool,
     /// Whether a real -1 or -2 has come, which VCZ cannot tell from its marks.
     pub has_marks: bool,
+    /// The records that have the field twice, and those with a call of an allele that they lack.
+    pub repeats: usize,
+    pub unknown_alleles: usize,
 }
 
 impl Seen {
@@ -47,6 +50,8 @@ impl Seen {
         (self.low, self.high) = (self.low.min(other.low), self.high.max(other.high));
         (self.most, self.longest) = (self.most.max(other.most), self.longest.max(other.longest));
         (self.has_words, self.has_marks) = (self.has_words | other.has_words, self.has_marks | other.has_marks);
+        (self.repeats, self.unknown_alleles) =
+            (self.repeats + other.repeats, self.unknown_alleles + other.unknown_alleles);
     }
 }
 
@@ -92,6 +97,8 @@ pub(super) struct Builder<'a> {
     moment: Moment,
     rows: usize,
     bytes: usize,
+    /// The alleles of the current record.
+    alleles: usize,
     ascents: Vec<Ascent>,
     seen: Vec<Seen>,
     batches: Vec<Batch>,
@@ -106,6 +113,7 @@ impl<'a> Builder<'a> {
             moment: (piece, 0),
             rows: 0,
             bytes: 0,
+            alleles: 0,
             ascents: Vec::new(),
             seen: Vec::new(),
             batches: Vec::new(),
@@ -187,6 +195,7 @@ impl<'a> Builder<'a> {
     fn push(&mut self, column: usize, chunk: usize, write: impl FnOnce(&mut Vec<u8>, &mut PlaneScratch)) {
         let len = self.state.columns[column][chunk].push(self.rows - 1, |out| write(out, &mut self.state.planes));
         self.seen[column].longest = self.seen[column].longest.max(len);
+        self.seen[column].repeats += usize::from(len == 0 && chunk == 0);
         self.bytes += len;
     }
 
@@ -263,6 +272,9 @@ impl<'a> Builder<'a> {
                 out.push(b'\t');
             }
         });
+        if column == fixed::ALLELES {
+            self.alleles = seen.most;
+        }
         self.seen[column].merge(&seen);
     }
 
@@ -275,6 +287,7 @@ impl<'a> Builder<'a> {
         self.seen[column].merge(&Seen {
             high: if calls.size > 1 { i16::MAX.into() } else { 0 },
             most: calls.ploidy,
+            unknown_alleles: usize::from(calls.highest() >= self.alleles as i64),
             ..Seen::default()
         });
         for (chunk, first) in (0..self.shared.samples).step_by(step).enumerate() {

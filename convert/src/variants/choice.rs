@@ -33,7 +33,7 @@ impl ImportOptions {
         let is_unknown =
             |pattern: &&String| !is_general(pattern) && !declared.iter().any(|field| names(pattern, field));
         if let Some(pattern) = self.excluded_fields.iter().find(is_unknown) {
-            log::warn!("the header declares no field '{pattern}' to leave out");
+            log::warn!("the header declares no field '{pattern}': check its spelling in --exclude-fields");
         }
         match self.fields.iter().find(is_unknown) {
             Some(pattern) => Err(format!(
@@ -52,11 +52,12 @@ pub(super) fn sample_columns(wanted: &[String], found: &[String]) -> Result<Opti
     }
     let mut columns: HashMap<&String, usize> = found.iter().zip(0..).collect();
     let take = |name| {
-        columns.remove(name).ok_or_else(|| {
-            format!(
-                "it has no sample '{name}', or that is asked for twice: choose with --samples from {}",
+        columns.remove(name).ok_or_else(|| match found.contains(name) {
+            true => format!("the sample '{name}' is asked for twice: name it once"),
+            false => format!(
+                "it has no sample '{name}': choose from {}, with --samples or one to a line in --samples-file",
                 choices(found)
-            )
+            ),
         })
     };
     wanted.iter().map(take).collect::<Result<_, _>>().map(Some)

@@ -6,7 +6,7 @@ use cytearc_codecs::simd::{chosen, set_bits};
 use cytearc_codecs::{PlaneSet, elements_to_lane, lane_to_planes};
 use fearless_simd::{dispatch, prelude::*, u8x64};
 
-use super::column::{Entry, push_narrow, size_for};
+use super::column::{Entry, MISSING, push_narrow, size_for, widen};
 
 const MAX_PLOIDY: usize = 255;
 const MAX_ALLELE: i64 = i16::MAX as i64;
@@ -55,6 +55,14 @@ impl Calls {
         self.alleles.truncate(2 * samples);
         self.phased.truncate(samples);
         is_short
+    }
+
+    /// The highest allele, or a mark if none is called.
+    pub fn highest(&self) -> i64 {
+        if self.size > 1 {
+            return self.alleles.chunks(self.size).map(widen).max().unwrap_or(MISSING);
+        }
+        dispatch!(chosen().1, _simd => self.alleles.iter().fold(i8::MIN, |high, &allele| high.max(allele as i8))).into()
     }
 
     /// Keeps these samples, in this order.

@@ -17,6 +17,9 @@ use crate::text::parse_regions;
 /// Batches are kept in memory up to this many bytes, or a quarter of the budget. Spilling costs little.
 const RESIDENT_BYTES: u64 = 256 << 20;
 
+/// About what a contig takes in the schema, beside its name.
+pub(super) const CONTIG_BYTES: usize = 256;
+
 pub(super) struct Records<'a> {
     pub options: &'a ImportOptions,
     pub schema: Mutex<Schema>,
@@ -50,7 +53,7 @@ impl Gathered {
         self.batches.extend(batches);
         self.pieces += 1;
         // The readers have the other half.
-        let step = || format!("indexing {} batches of records", self.batches.len());
+        let step = || format!("indexing the contigs and {} batches of records", self.batches.len());
         Ok(context.resources.admit(2 * (self.resident_bytes + self.index_bytes), step)?)
     }
 }
@@ -88,6 +91,9 @@ impl<'a> Records<'a> {
 
         let (schema, piece) = (self.schema.get_mut().unwrap_or_else(PoisonError::into_inner), self.gathered.pieces);
         self.gathered.pieces += 1;
+        let new_contigs = header.contigs.iter().filter(|contig| !schema.contigs.contains(&contig.name));
+        self.gathered.index_bytes +=
+            new_contigs.map(|contig| CONTIG_BYTES + 2 * contig.name.len()).sum::<usize>() as u64;
         for (at, contig) in header.contigs.iter().enumerate() {
             let number = schema.contigs.number(&contig.name, (piece, at));
             match (&mut schema.contigs.entries[number].2, contig.length) {

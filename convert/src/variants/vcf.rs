@@ -13,7 +13,7 @@ use super::builder::{Builder, State};
 use super::header::Header;
 use super::input::{Inflater, Input, Piece};
 use super::numbers::Scratch;
-use super::records::Records;
+use super::records::{CONTIG_BYTES, Records};
 use super::{bcf, text};
 
 /// The inflated bytes in a piece: enough for many records, and where they are short, little enough to stay in cache.
@@ -76,7 +76,10 @@ fn read_header(input: &mut Input, context: &Context) -> Result<(Header, Format, 
     let (format, span) = loop {
         let piece = input.piece(bytes.len().max(1 << 16)).map_err(refuse)?;
         bytes.extend(piece.as_ref().map_or(Ok(&[][..]), |piece| inflater.inflate(piece)).map_err(refuse)?);
-        context.resources.admit(8 * bytes.len() as u64, || format!("reading the header of {place}"))?;
+        let lines = memchr::memchr_iter(b'\n', &bytes).count();
+        context
+            .resources
+            .admit((8 * bytes.len() + CONTIG_BYTES * lines) as u64, || format!("reading the header of {place}"))?;
         if let Some(span) = bcf::header_span(&bytes) {
             if span.end <= bytes.len() {
                 break (Format::Bcf, span);
@@ -84,7 +87,7 @@ fn read_header(input: &mut Input, context: &Context) -> Result<(Header, Format, 
         } else if !bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_start().starts_with(b"#") {
             return Err(Error::invalid(
                 &place,
-                "it is not VCF (plain, gzip or BGZF) or BCF 2, as it does not start with a header: check the path",
+                "it is not VCF (plain, gzip or BGZF) or BCF 2, as it does not start with a header: check the path, or unpack it",
             ));
         } else {
             let is_meta = |line: &[u8]| {

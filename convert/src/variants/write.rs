@@ -40,12 +40,15 @@ pub(super) fn write(records: Records, draft: Draft, compressor: Compressor, cont
             region.contig,
             choices(contigs.iter().map(|contig| &contig.name))
         );
-        return Err(Error::invalid(draft.store().location(), problem));
+        return Err(Error::invalid("--region", problem));
     }
     let context = context.holding(spool.resident() + gathered.index_bytes);
     let sorted = Sorted::new(gathered.batches, &contig_ranks, &context)?;
     let size = Imported { variants: sorted.rows(), samples: samples.len() };
 
+    if size.variants == 0 && !regions.is_empty() {
+        log::warn!("no variant lies in the regions, so the store is empty");
+    }
     gathered.seen.resize(schema.columns.len(), Default::default());
     let arrays = plan(&schema, &gathered.seen, size.samples, size.samples.div_ceil(options.layout.sample_chunk()));
     let mut writer = Writer {
@@ -147,7 +150,10 @@ impl Writer<'_> {
         let gathered = if is_scrambled { 2 * entries + GATHERED_ROW_BYTES * spec.chunks[0] } else { 0 };
         let each = held + entries.min(16 << 20) + (4 << 20);
         let workers = self.context.resources.workers_for(ArrayWriter::MEMORY, (each + gathered) as u64, step);
-        let remedy = Some("lower --variant-chunk or --sample-chunk".into());
+        let is_cut_by_shard = !array.per_sample && self.layout.variant_shard.is_some();
+        let remedy = Some(
+            if is_cut_by_shard { "lower --variant-shard" } else { "lower --variant-chunk or --sample-chunk" }.into(),
+        );
         let workers = workers.map_err(|refusal| cytearc_layout::OverBudget { remedy, ..refusal })?;
 
         let (grid, room) =

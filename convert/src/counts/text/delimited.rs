@@ -8,7 +8,7 @@ use super::header::Header;
 use super::labels::Labels;
 use crate::counts::dataframe::{add_names, stored_name};
 use crate::counts::{Matrix, Rows, Source};
-use crate::text::fields::{Fields, digits, number};
+use crate::text::fields::{Fields, digits, number, shown};
 
 pub(in crate::counts) fn read(mut file: TextFile, rows: Option<Rows>, context: &Context) -> Result<Source> {
     let (header, name) = (Header::read(&mut file, rows, context)?, file.name.clone());
@@ -109,6 +109,13 @@ fn parse_values(
         }
         fields.rest = Some(rest);
         let Some(field) = fields.next() else { break };
+        if let (b';', [b'1'..=b'9', ..], [.., b'.', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9']) =
+            (delimiter, &field[..], &field[..])
+            && field.len() < 8
+        {
+            let problem = "beside semicolons, its point may mark thousands: save the table with commas or tabs";
+            return Err((column, format!("'{}' is ambiguous, as {problem}", shown(&field))));
+        }
         batch.push(row, column as u32, number(&field).map_err(|problem| (column, problem))?);
         column += 1;
     }

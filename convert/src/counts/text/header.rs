@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use cytearc_storage::{Context, Error, Result};
+use cytearc_storage::{Context, Error, Result, choices};
 
 use super::file::{Block, STEP, TextFile, at_line};
 use super::labels::Labels;
@@ -94,7 +94,9 @@ impl Header {
             let words = first
                 .iter()
                 .filter(|line| Fields::new(line, delimiter).nth(column).is_some_and(|field| is_word(&field)));
-            2 * words.count() > first.len().max(2)
+            let is_annotation =
+                labels.clone().nth(column).is_some_and(|label| orientation::is_annotation(&shown(&label)));
+            is_annotation || 2 * words.count() > first.len().max(2)
         };
         let (mut headings, mut columns) = (Labels::default(), Labels::default());
         let all = named + usize::from(lacks_heading);
@@ -104,6 +106,12 @@ impl Header {
             if values.contains(&at) { &mut columns } else { &mut headings }.push(&label, &name, line)?;
         }
 
+        if headings.len() > 1 {
+            log::info!(
+                "these columns of {name} are kept as text, and not as counts: {}",
+                choices(headings.iter().skip(1))
+            );
+        }
         let heading = headings.get(0);
         if columns.iter().all(|label| number(label.as_bytes()).is_ok()) {
             let mut seen = HashSet::new();

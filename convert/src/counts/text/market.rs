@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
-use cytearc_storage::table::ColumnSource;
-use cytearc_storage::{Context, Error, Result};
+use cytearc_storage::{Context, Result};
 
 use super::batch::{Batch, Expected, Gathered, Placed};
 use super::file::{Block, STEP, TextFile, at_line};
 use super::folder;
-use super::labels::Labels;
-use crate::counts::dataframe::{add_names, stored_name};
+use super::side_table::Table;
+use crate::counts::dataframe::add_names;
 use crate::counts::{Matrix, Rows, Source};
 use crate::text::fields::{Fields, digits, number, shown};
 
@@ -37,8 +36,9 @@ pub(in crate::counts) fn read(
     context: &Context,
 ) -> Result<Source> {
     let header = Header::read(&mut file)?;
-    let cells = Table::read(&folder::find_table(path, folder::CELLS)?, context)?;
-    let features = Table::read(&folder::find_table(path, folder::FEATURES)?, &context.holding(cells.bytes()))?;
+    let cells = Table::read(&folder::find_table(path, folder::CELLS)?, Rows::Cells, context)?;
+    let features =
+        Table::read(&folder::find_table(path, folder::FEATURES)?, Rows::Features, &context.holding(cells.bytes()))?;
     log::info!("reading {} with {} and {}", header.name, cells.name, features.name);
     let shape_if = |rows| if rows == Rows::Cells { header.shape } else { [header.shape[1], header.shape[0]] };
     // The best fit has the fewest header lines, and then Cell Ranger's orientation.
@@ -189,76 +189,5 @@ fn banner(line: &[u8]) -> std::result::Result<bool, String> {
     match text.split_whitespace().collect::<Vec<_>>()[..] {
         [BANNER, "matrix", "coordinate", values, "general"] if values != "complex" => Ok(values != "pattern"),
         _ => Err("only '%%MatrixMarket matrix coordinate ... general' is read: export the matrix in that form".into()),
-    }
-}
-
-/// A table of cells or of features.
-struct Table {
-    name: String,
-    columns: Vec<Labels>,
-}
-
-impl Table {
-    fn read(path: &Path, context: &Context) -> Result<Self> {
-        let mut file = TextFile::open(path)?;
-        let mut table = Self { name: file.name.clone(), columns: Vec::new() };
-        let delimiter = if folder::stem(&table.name, &[".csv"]).is_some() { b',' } else { b'\t' };
-        while let Some(block) = file.next_block(STEP, STEP)? {
-            for (line, text) in block.lines() {
-                let (found, wanted) = (Fields::new(text, delimiter).count(), table.columns.len());
-                if wanted == 0 {
-                    table.columns.resize(found, Labels::default());
-                } else if found != wanted {
-                    let problem = format!(
-                        "it has {found} fields, and the first line {wanted}: correct it, or download the file again"
-                    );
-                    return Err(at_line(&table.name, line, problem));
-                }
-                for (column, field) in table.columns.iter_mut().zip(Fields::new(text, delimiter)) {
-                    column.push(&field, &table.name, line)?;
-                }
-            }
-            context.resources.admit(2 * table.bytes(), || format!("reading {}", table.name))?;
-        }
-        if table.rows() > i32::MAX as usize {
-            return Err(Error::invalid(
-                &table.name,
-                format!("it passes the limit of {} lines: split the matrix", i32::MAX),
-            ));
-        }
-        table.columns.resize(table.columns.len().max(1), Labels::default());
-        Ok(table)
-    }
-
-    fn rows(&self) -> usize {
-        self.columns.first().map_or(0, Labels::len)
-    }
-
-    fn bytes(&self) -> u64 {
-        self.columns.iter().map(Labels::bytes).sum()
-    }
-
-    /// The lines before its rows, if it can have so many `rows`. One more line is a header only if it looks like
-    /// one, since it could as well belong to another matrix.
-    fn header_lines(&self, rows: u64) -> Option<usize> {
-        let is_heading = |column: &Labels| super::orientation::is_heading(column.get(0));
-        match (self.rows() as u64).checked_sub(rows)? {
-            0 => Some(0),
-            1 if is_heading(&self.columns[0]) => Some(1),
-            _ => None,
-        }
-    }
-
-    /// Its columns, named by its header or else by `usual`.
-    fn into_columns(self, usual: &[&str], header_lines: usize) -> Vec<ColumnSource> {
-        let column = |(at, labels): (usize, Labels)| {
-            let name = match usual.get(at) {
-                _ if at > 0 && header_lines > 0 => stored_name(labels.get(0)),
-                Some(&name) => name.into(),
-                None => format!("column_{}", at + 1),
-            };
-            labels.into_column(&name, header_lines)
-        };
-        self.columns.into_iter().enumerate().map(column).collect()
     }
 }

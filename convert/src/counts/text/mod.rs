@@ -8,5 +8,6 @@ mod header;
 mod labels;
 pub(super) mod market;
 mod orientation;
+mod side_table;
 
 pub(super) use file::TextFile;

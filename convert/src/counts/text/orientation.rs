@@ -18,6 +18,39 @@ const FEATURE_HEADINGS: [&str; 11] = [
     "hgncsymbol",
 ];
 const OTHER_HEADINGS: [&str; 7] = ["", "index", "x", "v1", "unnamed0", "row", "sample"];
+/// What heads a column that describes its row, though it may hold numbers.
+const ANNOTATIONS: [&str; 30] = [
+    "chr",
+    "chrom",
+    "chromosome",
+    "start",
+    "end",
+    "stop",
+    "strand",
+    "length",
+    "width",
+    "genelength",
+    "effectivelength",
+    "gene",
+    "entrez",
+    "entrezgene",
+    "cluster",
+    "seuratcluster",
+    "leiden",
+    "louvain",
+    "batch",
+    "label",
+    "celltype",
+    "assignedcluster",
+    "ncount",
+    "ncountrna",
+    "nfeaturerna",
+    "ngene",
+    "numi",
+    "totalcount",
+    "percentmt",
+    "percentmito",
+];
 /// Genes that nearly every human or mouse table has.
 const COMMON_GENES: [&str; 12] =
     ["ACTB", "B2M", "CD3E", "CD74", "EEF1A1", "FTH1", "GAPDH", "MALAT1", "MT-CO1", "RPL13", "RPS18", "TMSB4X"];
@@ -30,7 +63,17 @@ fn is_one_of(headings: &[&str], label: &str) -> bool {
 
 /// Whether `label` heads a column of ids, rather than being one.
 pub(super) fn is_heading(label: &str) -> bool {
-    [&CELL_HEADINGS[..], &FEATURE_HEADINGS, &OTHER_HEADINGS].iter().any(|headings| is_one_of(headings, label))
+    heads_ids(label) || is_one_of(&OTHER_HEADINGS, label)
+}
+
+/// Whether `label` heads a column that is neither a cell nor a feature.
+pub(super) fn is_annotation(label: &str) -> bool {
+    is_one_of(&ANNOTATIONS, label)
+}
+
+/// Whether `label` heads the ids of cells or of features, and nothing else.
+pub(super) fn heads_ids(label: &str) -> bool {
+    is_one_of(&CELL_HEADINGS, label) || is_one_of(&FEATURE_HEADINGS, label)
 }
 
 /// What these labels plainly name.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cytearc_codecs::Decoder;
 use cytearc_storage::zarr::{Array, Attributes, ChunkStream, Group, Node};
-use cytearc_storage::{Error, Result, Values};
+use cytearc_storage::{Absent, Error, Result, Values};
 
 use super::{Dataset, Holds, Item, Tree};
 use records::Structured;
@@ -89,6 +89,10 @@ impl Dataset for ZarrDataset {
 
     fn read_text(&self, rows: Range<usize>) -> Result<Vec<String>> {
         self.values(&self.region_of(rows)).map(Values::into_text)
+    }
+
+    fn absent(&self) -> Result<Option<Absent>> {
+        Absent::of(&self.array)
     }
 
     fn reader_bytes(&self) -> u64 {
