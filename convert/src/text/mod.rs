@@ -63,7 +63,8 @@ pub fn read_names(path: &Path) -> Result<Vec<String>> {
 /// The fields of a line. A space as the `delimiter` stands for any run of blanks.
 fn fields(line: &str, delimiter: char) -> Vec<String> {
     let fields = fields::Fields::new(line.as_bytes(), delimiter as u8);
-    fields.map(|field| String::from_utf8_lossy(&field).trim().into()).collect()
+    // A line is cut only at ASCII, so its fields are text too.
+    fields.map(|field| str::from_utf8(&field).unwrap_or_default().trim().into()).collect()
 }
 
 /// The delimiters that tables come with, likeliest first.

@@ -1,4 +1,5 @@
-use std::collections::HashMap;
+use std::cell::Cell;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use cytearc_storage::vcz::{Population, Vcz};
@@ -119,13 +120,19 @@ fn read_table(path: &Path, samples: &[String], column: Option<&str>, context: &C
             .map(|(number, line)| (*number, fields(line, delimiter)))
             .filter(|(_, row)| row.iter().any(|field| !field.is_empty()))
     };
-    let sample_of = |row: &[String]| row.get(sample_column).and_then(|name| index.get(&name[..]).copied());
+    // Tables are mostly in the store's order, and trying the next sample first saves a cache miss.
+    let next = Cell::new(0);
+    let sample_of = |row: &[String]| {
+        let name = row.get(sample_column)?;
+        let is_next = index.len() == samples.len() && samples.get(next.get()) == Some(name);
+        if is_next { Some(next.get()) } else { index.get(&name[..]).copied() }.inspect(|sample| next.set(sample + 1))
+    };
 
     let preamble: Vec<_> = rows().map(|(_, row)| row).take_while(|row| sample_of(row).is_none()).collect();
     let table = Columns::new(delimiter, sample_column, preamble, rows().filter(|(_, row)| sample_of(row).is_some()));
     let label_column = table.choose(column).map_err(|problem| Error::invalid(path.display(), problem))?;
 
-    let (mut labels, mut seen, mut unknown) = (Vec::<(usize, String)>::new(), HashMap::new(), Vec::new());
+    let (mut labels, mut seen, mut unknown) = (Vec::<(usize, String)>::new(), vec![None; samples.len()], Vec::new());
     for (number, row) in rows() {
         let label = row.get(label_column).cloned().unwrap_or_default();
         let Some(sample) = sample_of(&row) else {
@@ -136,7 +143,7 @@ fn read_table(path: &Path, samples: &[String], column: Option<&str>, context: &C
             );
             continue;
         };
-        match *seen.entry(sample).or_insert((number, labels.len())) {
+        match *seen[sample].get_or_insert((number, labels.len())) {
             (first, _) if first == number => labels.push((sample, label)),
             (_, at) if labels[at].1 == label => {}
             (first, at) => {
@@ -149,7 +156,7 @@ fn read_table(path: &Path, samples: &[String], column: Option<&str>, context: &C
         }
     }
     // Lines before the first known sample are a title or a header, unless they name a population.
-    let names: std::collections::HashSet<&String> = labels.iter().map(|(_, label)| label).collect();
+    let names: HashSet<&String> = labels.iter().map(|(_, label)| label).collect();
     unknown.retain(|(_, label, is_early)| !is_early || names.contains(label) && !label.is_empty());
     if let Some((example, ..)) = unknown.first() {
         log::warn!("{} samples in {} are not in the store, such as '{example}'", unknown.len(), path.display());
