@@ -7,7 +7,7 @@ mod populations;
 mod region;
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 pub use bed::read_bed;
@@ -18,16 +18,20 @@ pub use region::parse_regions;
 /// The longest line, in bytes.
 const MAX_LINE: usize = 1 << 20;
 
+/// The bytes of `file`, inflated if it is gzipped.
+pub(crate) fn gunzipped(mut file: impl BufRead + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
+    Ok(match file.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+        _ => Box::new(file),
+    })
+}
+
 /// Calls `visit` with the number and the text of each line that holds any, of a UTF-8 file that may be gzipped.
 fn for_each_line(path: &Path, mut visit: impl FnMut(usize, &str) -> Result<()>) -> Result<()> {
     let failed = |error| Error::io("read", path.display(), error);
-    let mut file = BufReader::new(File::open(path).map_err(failed)?);
-    let mut reader: Box<dyn BufRead> = match file.fill_buf().map_err(failed)?.starts_with(&[0x1f, 0x8b]) {
-        true => Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(file))),
-        false => Box::new(file),
-    };
+    let mut reader = BufReader::new(File::open(path).and_then(|file| gunzipped(BufReader::new(file))).map_err(failed)?);
     let (mut bytes, mut number) = (Vec::new(), 0);
-    while std::io::Read::take(&mut reader, 64 * MAX_LINE as u64).read_until(b'\n', &mut bytes).map_err(failed)? > 0 {
+    while reader.by_ref().take(64 * MAX_LINE as u64).read_until(b'\n', &mut bytes).map_err(failed)? > 0 {
         let refuse = |problem: &str| Error::invalid(format!("{} line {}", path.display(), number + 1), problem);
         let text =
             str::from_utf8(&bytes).map_err(|_| refuse("it is not UTF-8 text: save the file as UTF-8 text or CSV"))?;

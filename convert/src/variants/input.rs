@@ -1,12 +1,14 @@
 //! A file or a pipe, cut into pieces that threads can inflate side by side.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use cytearc_storage::io::local_path;
 use cytearc_storage::{Error, Progress, Result};
+
+use crate::text::gunzipped;
 
 /// The bytes of a BGZF block's header, up to and with its size.
 const BGZF_HEADER: usize = 18;
@@ -57,11 +59,10 @@ impl Input {
         }
         let (mut raw, mut start) = (Counted(raw, progress.clone()), Vec::new());
         raw.by_ref().take(BGZF_HEADER as u64).read_to_end(&mut start).map_err(failed)?;
-        let (bgzf, is_gzip) = (is_bgzf(&start).then_some(false), start.starts_with(&[0x1f, 0x8b]));
-        let reader: Box<dyn BufRead + Send> =
-            Box::new(BufReader::with_capacity(1 << 17, io::Cursor::new(start).chain(raw)));
+        let bgzf = is_bgzf(&start).then_some(false);
+        let raw = BufReader::with_capacity(1 << 17, io::Cursor::new(start).chain(raw));
         let reader: Box<dyn Read + Send> =
-            if is_gzip && bgzf.is_none() { Box::new(flate2::bufread::MultiGzDecoder::new(reader)) } else { reader };
+            if bgzf.is_some() { Box::new(raw) } else { gunzipped(raw).map_err(failed)? };
         Ok(Self { place, reader, bgzf, failure: None })
     }
 

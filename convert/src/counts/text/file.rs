@@ -2,12 +2,14 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cytearc_storage::{Error, Result};
+
+use crate::text::gunzipped;
 
 /// The bytes that are read at a time, and to tell the format.
 pub(super) const STEP: usize = 256 << 10;
@@ -55,11 +57,8 @@ impl TextFile {
         let failed = |error| Error::io("read", &name, error);
         let (file, unreported) = (File::open(path).map_err(failed)?, Arc::<AtomicU64>::default());
         let len = file.metadata().map_err(failed)?.len();
-        let mut file = BufReader::with_capacity(STEP / 4, Counted(file, unreported.clone()));
-        let reader: Box<dyn Read + Send> = match file.fill_buf().map_err(failed)? {
-            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-            _ => Box::new(file),
-        };
+        let reader =
+            gunzipped(BufReader::with_capacity(STEP / 4, Counted(file, unreported.clone()))).map_err(failed)?;
         let mut file = Self { name, reader, len, unreported, rest: vec![], line: 1, ended: false, bare_returns: None };
         file.read_more(STEP)?;
         if file.rest.starts_with("\u{feff}".as_bytes()) {
