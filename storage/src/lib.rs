@@ -8,6 +8,7 @@
 //! | create a count store from sparse rows, read any cells or genes | [`counts`] |
 //! | write and read genotypes | [`vcz`] |
 //! | stream an array as blocks of bit planes | the example below |
+//! | keep and reuse results, open a run | [`results`] |
 //! | give a zarrs program this I/O | [`io::ZarrsStore`] |
 //! | write anything whole or not at all | [`Draft`] |
 //!
@@ -47,6 +48,7 @@ mod draft;
 mod error;
 pub mod io;
 pub mod parallel;
+pub mod results;
 mod sparse;
 pub mod spill;
 pub mod table;

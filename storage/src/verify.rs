@@ -108,8 +108,12 @@ fn verify_group(group: &Group, done: &HashSet<String>, verified: &mut Verified, 
 }
 
 fn has_nodes_or_chunks(group: &Group, name: &str) -> Result<bool> {
-    let folders = group.store().list(&crate::io::join(group.path(), name))?.folders;
-    let found = folders.iter().map(|folder| Ok(folder == "c" || group.child(&format!("{name}/{folder}"))?.is_some()));
+    let listing = group.store().list(&crate::io::join(group.path(), name))?;
+    if listing.is_unfinished() {
+        return Ok(false);
+    }
+    let found =
+        listing.folders.iter().map(|folder| Ok(folder == "c" || group.child(&format!("{name}/{folder}"))?.is_some()));
     found.collect::<Result<Vec<bool>>>().map(|found| found.contains(&true))
 }
 

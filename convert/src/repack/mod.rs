@@ -84,6 +84,9 @@ fn warn_of_absent_chunks(root: &Group, rewritten: &Rewritten) -> Result<()> {
 /// Copies, byte for byte, whatever else the store holds, such as results of other tools.
 fn copy_rest(root: &Group, folder: &str, rewritten: &Rewritten, draft: &Draft) -> Result<()> {
     let listing = root.store().list(folder)?;
+    if !folder.is_empty() && listing.is_unfinished() {
+        return Ok(());
+    }
     let is_new = folder.is_empty() || rewritten.groups.contains(folder);
     for name in &listing.objects {
         let is_metadata =

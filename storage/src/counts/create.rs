@@ -11,7 +11,8 @@ use crate::table::{ColumnSource, MASK_PREFIX, is_node_name, write_columns};
 use crate::zarr::{Attributes, attributes};
 use crate::{Context, Draft, Error, Numbers, Result, Values};
 
-const RESERVED_ASSAY_NAMES: [&str; 7] = ["artifacts", "cellData", "matrices", "obsm", "pipeline", "plots", "summary"];
+const RESERVED_ASSAY_NAMES: [&str; 8] =
+    ["artifacts", "cellData", crate::results::GROUP, "matrices", "obsm", "pipeline", "plots", "summary"];
 
 /// One matrix of a new store.
 pub struct NewAssay<'a> {

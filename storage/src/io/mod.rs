@@ -89,6 +89,14 @@ pub struct Listing {
     pub folders: Vec<String>,
 }
 
+impl Listing {
+    /// Whether the folder is a [`Draft`](crate::Draft) that is being written, or whose writer was killed.
+    pub fn is_unfinished(&self) -> bool {
+        let has = |wanted: &str| self.objects.iter().any(|name| name == wanted);
+        has(crate::draft::CLAIM) && !has(crate::zarr::METADATA)
+    }
+}
+
 /// A batch that has been started.
 #[must_use = "a batch may not run unless it is awaited"]
 pub struct Pending<T>(Box<dyn FnOnce() -> Result<T> + Send>);
