@@ -3,6 +3,7 @@
 //! Each analysis names its columns first, and then streams its rows to a sink that the caller supplies.
 
 mod describe;
+pub mod html;
 pub mod popgen;
 mod qc;
 
