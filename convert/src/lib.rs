@@ -1,8 +1,9 @@
-//! Readers of foreign files, and what goes into and out of stores: import, repack and export.
+//! Readers of foreign files, and what goes into and out of stores: import, reshaping and export.
 
 pub mod counts;
 pub mod export;
 pub mod repack;
+pub mod reshape;
 pub mod simulate;
 pub mod text;
 mod tree;
@@ -11,15 +12,38 @@ mod zip;
 
 use std::path::Path;
 
+use cytearc_storage::io::local_path;
 use cytearc_storage::{Error, Result};
 
 /// Refuses an input that replacing the output would delete.
 fn refuse_input_inside(input: &Path, output: &Path) -> Result<()> {
-    match (input.canonicalize(), cytearc_storage::io::local_path(output)?.canonicalize()) {
+    match (input.canonicalize(), local_path(output)?.canonicalize()) {
         (Ok(inner), Ok(outer)) if inner != outer && inner.starts_with(&outer) => Err(Error::invalid(
             input.display(),
             format!("it lies inside the output {}: choose another output", output.display()),
         )),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses an output inside the input, and an input that replacing the output would delete.
+fn refuse_nesting(input: &Path, output: &Path) -> Result<()> {
+    let (input, output) = (local_path(input)?, local_path(output)?);
+    refuse_input_inside(input, output)?;
+    let parent = output.ancestors().skip(1).find_map(|folder| folder.join(".").canonicalize().ok());
+    if parent.zip(input.canonicalize().ok()).is_some_and(|(parent, input)| parent.starts_with(input)) {
+        return Err(Error::invalid(output.display(), "it lies inside the input: choose another output"));
+    }
+    Ok(())
+}
+
+/// Refuses an output that would replace the input with less.
+fn refuse_same(input: &Path, output: &Path) -> Result<()> {
+    let resolved = |path| local_path(path).map(|path| path.canonicalize().ok());
+    match (resolved(input)?, resolved(output)?) {
+        (Some(one), Some(other)) if one == other => {
+            Err(Error::invalid(input.display(), "it is the output too, and would be lost: choose another output"))
+        }
         _ => Ok(()),
     }
 }

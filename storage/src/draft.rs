@@ -18,7 +18,7 @@ use crate::{Context, Error, Result};
 /// The object that marks a place as being written.
 pub(crate) const CLAIM: &str = ".cytearc-claim";
 /// Within the staging folder of a replacement, the new store; after the exchange, the old one.
-const STAGED: &str = "store";
+pub(crate) const STAGED: &str = "store";
 
 /// A store that is being written, and that no reader opens until [`commit`](Self::commit).
 ///
@@ -46,9 +46,7 @@ impl Draft {
         let (claim, root) = match &replaces {
             None => (Claim::take(path, path)?, path.to_owned()),
             Some(old) => {
-                let name = old.file_name().unwrap_or_default().to_string_lossy();
-                let mut claim = Claim::take(&old.with_file_name(format!(".{name}.cytearc-staging")), path)?;
-                claim.owns_folder = true;
+                let claim = Claim::beside(old, path)?;
                 let root = claim.stage().map_err(|error| cannot_replace(path, &error))?;
                 keep_access(old, &root).map_err(|error| Error::io("set the mode of", path.display(), error))?;
                 (claim, root)
@@ -168,19 +166,19 @@ fn is_zarr(path: &Path) -> bool {
     [METADATA, ".zgroup", ".zarray"].iter().any(|name| path.join(name).is_file())
 }
 
-fn exchange(one: &Path, other: &Path) -> io::Result<()> {
+pub(crate) fn exchange(one: &Path, other: &Path) -> io::Result<()> {
     Ok(rustix::fs::renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)?)
 }
 
-fn cannot_replace(path: &Path, error: &io::Error) -> Error {
+pub(crate) fn cannot_replace(path: &Path, error: &io::Error) -> Error {
     let problem = format!("it cannot be replaced in one step here ({error}): write to a new name, or delete it first");
     Error::invalid(path.display(), problem)
 }
 
 /// A folder held through a locked file, which lists what has been written there.
 /// The system releases the lock when its process dies, and that tells a dead writer from a live one.
-struct Claim {
-    folder: PathBuf,
+pub(crate) struct Claim {
+    pub folder: PathBuf,
     file: File,
     owns_folder: bool,
     keep: bool,
@@ -223,7 +221,15 @@ impl Claim {
         Ok(claim)
     }
 
-    fn note(&self, name: &str) -> io::Result<()> {
+    /// Takes the hidden folder in which what will be at `path` is made.
+    pub(crate) fn beside(path: &Path, shown: &Path) -> Result<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let mut claim = Self::take(&path.with_file_name(format!(".{name}.cytearc-staging")), shown)?;
+        claim.owns_folder = true;
+        Ok(claim)
+    }
+
+    pub(crate) fn note(&self, name: &str) -> io::Result<()> {
         (&self.file).write_all(format!("{name}\0").as_bytes())
     }
 

@@ -194,7 +194,7 @@ fn categorical(name: &str, codes: Arc<dyn Dataset>, levels: Levels, ordered: boo
 }
 
 /// The column of values that were `picked` from `rows`, where `None` is a missing row.
-fn with_missing(mut picked: Values, rows: &[Option<usize>]) -> Column {
+pub(crate) fn with_missing(mut picked: Values, rows: &[Option<usize>]) -> Column {
     if let Values::Numbers(numbers) = &mut picked
         && numbers.data_type().is_float()
     {

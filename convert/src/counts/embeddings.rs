@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use cytearc_storage::counts::CountStore;
 use cytearc_storage::table::{BAND_ROWS, ColumnSource, is_node_name};
-use cytearc_storage::zarr::{Appender, ArraySpec, Attributes, ElementType, attributes};
+use cytearc_storage::zarr::{Appender, Array, ArraySpec, Attributes, ElementType, attributes};
 use cytearc_storage::{Context, DataType, Draft, Profile, Result, Values};
 use serde_json::json;
 
@@ -15,7 +16,7 @@ const GROUP: &str = "obsm";
 /// The most bytes in a chunk, which holds whole rows.
 const CHUNK_BYTES: usize = 2 << 20;
 
-pub(super) struct Embedding {
+pub(crate) struct Embedding {
     name: String,
     width: usize,
     data_type: DataType,
@@ -26,7 +27,7 @@ pub(super) struct Embedding {
 
 impl Embedding {
     /// An embedding, if the dataset has a row of numbers for each of the `cells`.
-    pub fn from_dataset(name: &str, dataset: Arc<dyn Dataset>, cells: usize) -> Option<Self> {
+    pub(super) fn from_dataset(name: &str, dataset: Arc<dyn Dataset>, cells: usize) -> Option<Self> {
         let width = match *dataset.shape() {
             [rows] if rows == cells => 1,
             [rows, width] if rows == cells => width,
@@ -61,12 +62,31 @@ impl Embedding {
         Ok(Self { name: name.into(), width, data_type: DataType::F64, attributes, reader_bytes: 0, read }.if_it_fits())
     }
 
+    /// An embedding like the stored `array`, whose rows `read` returns.
+    pub fn like(name: &str, array: &Array, read: impl Fn(Range<usize>) -> Result<Values> + 'static) -> Option<Self> {
+        let (spec, attributes) = (array.spec(), array.attributes.clone());
+        let (width, data_type, reader_bytes) =
+            (spec.shape[1], spec.element.data_type()?, 3 * spec.chunk_bytes() as u64);
+        Self { name: name.into(), width, data_type, attributes, reader_bytes, read: Box::new(read) }.if_it_fits()
+    }
+
     fn if_it_fits(self) -> Option<Self> {
         (1..=CHUNK_BYTES / self.data_type.size()).contains(&self.width).then_some(self)
     }
 }
 
-pub(super) fn write(
+/// The embeddings of a store, by name.
+pub(crate) fn stored(store: &CountStore) -> Result<Vec<(String, Array)>> {
+    let Some(group) = store.root.find_group(GROUP)? else { return Ok(Vec::new()) };
+    let fits = |array: &Array| {
+        matches!(array.spec().shape[..], [rows, width] if width > 0 && rows == store.cells.rows())
+            && array.spec().element.data_type().is_some()
+    };
+    let open = |name: String| group.find_array(&name).map(|array| array.filter(fits).map(|array| (name, array)));
+    group.names()?.into_iter().filter_map(|name| open(name).transpose()).collect()
+}
+
+pub(crate) fn write(
     embeddings: Vec<Embedding>,
     cells: usize,
     draft: &Draft,

@@ -11,7 +11,7 @@ const RENAME_BYTES: u64 = 200;
 
 /// Adds `-1`, `-2` and so on to the repeats in the first column of `table`, as anndata does. The ids as
 /// they were are kept as `names`, unless the table has those. Returns the memory that this holds.
-pub(super) fn make_distinct(table: &mut Vec<ColumnSource>, what: &str, context: &Context) -> Result<u64> {
+pub(crate) fn make_distinct(table: &mut Vec<ColumnSource>, what: &str, context: &Context) -> Result<u64> {
     let (ids, hasher) = (table[0].as_text(), RandomState::new());
     let each_id = |visit: &mut dyn FnMut(usize, String)| {
         bands(ids.rows()).try_for_each(|rows| {

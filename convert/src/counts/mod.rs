@@ -5,14 +5,14 @@ mod assays;
 mod choice;
 mod dataframe;
 mod detect;
-mod embeddings;
-mod ids;
+pub(crate) mod embeddings;
+pub(crate) mod ids;
 mod levels;
 mod loom;
 mod matrix;
 mod regroup;
 mod tenx;
-mod text;
+pub(crate) mod text;
 
 use std::path::Path;
 use std::str::FromStr;
@@ -23,6 +23,7 @@ use cytearc_storage::io::local_path;
 use cytearc_storage::table::ColumnSource;
 use cytearc_storage::{Context, Draft, Error, Result, choices};
 
+pub(crate) use dataframe::with_missing;
 use detect::Format;
 use embeddings::Embedding;
 use matrix::Matrix;
@@ -83,9 +84,7 @@ pub fn import(
     let input = local_path(input)?;
     let format = Format::of(input, options, context)?;
     crate::refuse_input_inside(input, output)?;
-    if local_path(output)?.canonicalize().is_ok_and(|output| input.canonicalize().is_ok_and(|input| input == output)) {
-        return Err(Error::invalid(input.display(), "it is the output too, and would be lost: choose another output"));
-    }
+    crate::refuse_same(input, output)?;
     let draft = Draft::create(output, options.overwrite, context)?;
     let source = match format {
         Format::AnnData(tree) => anndata::read(&*tree, options.matrix.as_deref(), context),

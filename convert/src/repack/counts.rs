@@ -17,7 +17,7 @@ pub(super) fn repack(
     let mut rewritten = Rewritten::default();
     for name in store.assay_names() {
         let assay = store.assay(Some(name))?;
-        let (source, feature_sets) = (assay.rows()?, feature_sets(&assay, &mut rewritten)?);
+        let (source, feature_sets) = (assay.rows_of(None, None, context)?, feature_sets(&assay, &mut rewritten)?);
         let request = MatrixRequest {
             transposed: assay.transposed.is_some() || is_rna_kind(&assay.kind),
             profile,

@@ -41,11 +41,7 @@ pub fn repack(input: &Path, output: &Path, options: &RepackOptions, context: &Co
     if let Some(problem) = problem {
         return Err(Error::invalid(root.place(), problem));
     }
-    crate::refuse_input_inside(input, output)?;
-    let absolute = |path: &Path| path.parent().and_then(|parent| parent.join(".").canonicalize().ok());
-    if absolute(output).zip(input.canonicalize().ok()).is_some_and(|(parent, input)| parent.starts_with(input)) {
-        return Err(Error::invalid(output.display(), "it lies inside the input: choose another output"));
-    }
+    crate::refuse_nesting(input, output)?;
     let mut draft = Draft::create(output, options.overwrite, context)?;
     draft.limit_access_to(input)?;
     let profile = Profile::resolve(options.layout.profile, draft.store().location())?;

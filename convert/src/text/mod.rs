@@ -1,10 +1,14 @@
-//! Small tables as people save them: population files, BED masks and regions.
+//! Small tables as people save them: population files, lists of ids, annotations, BED masks and regions.
 
 mod bed;
 mod columns;
 pub(crate) mod fields;
+mod id_index;
+mod keyed;
 mod populations;
 mod region;
+mod table;
+mod typed;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -12,8 +16,13 @@ use std::path::Path;
 
 pub use bed::read_bed;
 use cytearc_storage::{Error, Result};
+pub(crate) use id_index::IdIndex;
+pub(crate) use keyed::{Ids, read_id_list};
 pub use populations::{PopulationOptions, populations};
 pub use region::parse_regions;
+pub use table::TableOptions;
+pub(crate) use table::read_columns;
+pub(crate) use typed::flag;
 
 /// The longest line, in bytes.
 const MAX_LINE: usize = 1 << 20;
@@ -65,7 +74,7 @@ pub fn read_names(path: &Path) -> Result<Vec<String>> {
 }
 
 /// The fields of a line. A space as the `delimiter` stands for any run of blanks.
-fn fields(line: &str, delimiter: char) -> Vec<String> {
+pub(crate) fn fields(line: &str, delimiter: char) -> Vec<String> {
     let fields = fields::Fields::new(line.as_bytes(), delimiter as u8);
     // A line is cut only at ASCII, so its fields are text too.
     fields.map(|field| str::from_utf8(&field).unwrap_or_default().trim().into()).collect()

@@ -3,7 +3,7 @@ use std::collections::HashSet;
 use cytearc_layout::{Policy, Profile};
 use serde_json::json;
 
-use super::prepare::{FEATURE_COLUMN_NAMES, Prepared, cell_column_names};
+use super::prepare::{FEATURE_COLUMN_NAMES, FeatureSet, Prepared, cell_column_names};
 use super::{
     LAYOUT_ATTRIBUTE, MatrixPlan, MatrixRequest, RowSource, Written, feature_sets, is_rna_kind, write_matrices,
 };
@@ -46,59 +46,147 @@ pub fn create(
     options: &WriteOptions,
     context: &Context,
 ) -> Result<Vec<Written>> {
+    let profile = Profile::resolve(options.profile, draft.store().location())?;
+    let request = MatrixRequest { profile, policy: options.policy, ..Default::default() };
+    let plan = |assay| PlannedAssay::new(assay, Attributes::new(), request.clone(), &draft, context);
+    let planned = assays.into_iter().map(plan).collect::<Result<_>>()?;
+    write(draft, cells, None, planned, context)
+}
+
+/// Like [`create`], for counts that come from other stores. Each assay keeps the type of its matrix and gets
+/// the attributes beside it, and the column `I` of `cells` is kept. Without a `policy`, the layout is the usual
+/// one, halved until it fits the budget.
+pub fn derive(
+    draft: Draft,
+    mut cells: Vec<ColumnSource>,
+    assays: Vec<(NewAssay, Attributes)>,
+    profile: Option<Profile>,
+    policy: Option<Policy>,
+    context: &Context,
+) -> Result<Vec<Written>> {
+    let profile = Profile::resolve(profile, draft.store().location())?;
+    let plan = |(assay, attributes)| PlannedAssay::derived(assay, attributes, profile, policy, &draft, context);
+    let planned = assays.into_iter().map(plan).collect::<Result<_>>()?;
+    let active = cells.iter().position(|column| column.name == "I").map(|at| cells.remove(at));
+    write(draft, cells, active, planned, context)
+}
+
+fn write(
+    draft: Draft,
+    cells: Vec<ColumnSource>,
+    mut active: Option<ColumnSource>,
+    assays: Vec<PlannedAssay>,
+    context: &Context,
+) -> Result<Vec<Written>> {
     let place = draft.store().location().to_owned();
-    let profile = Profile::resolve(options.profile, &place)?;
     let reserved: Vec<String> = assays.iter().flat_map(|assay| cell_column_names(&assay.name)).collect();
     let mut cells = complete_table(cells, &reserved, &place)?;
-    let default =
-        assays.first().ok_or_else(|| Error::invalid(&place, "a store needs at least one assay"))?.name.clone();
-
-    let (mut planned, mut kinds) = (Vec::new(), Attributes::new());
-    for NewAssay { name, kind, features, matrix } in assays {
-        if !is_node_name(&name) || RESERVED_ASSAY_NAMES.contains(&name.as_str()) || kinds.contains_key(&name) {
-            return Err(Error::invalid(&place, format!("'{name}' cannot name an assay, or names two: choose another")));
+    let first = assays.first().ok_or_else(|| Error::invalid(&place, "a store needs at least one assay"))?;
+    let (default, compressor) = (first.name.clone(), first.plan.request.profile.for_counts());
+    let mut kinds = Attributes::new();
+    for assay in &assays {
+        if kinds.insert(assay.name.clone(), json!(assay.kind)).is_some() {
+            return Err(Error::invalid(&place, format!("'{}' names two assays: choose another", assay.name)));
         }
-        let features = complete_table(features, &FEATURE_COLUMN_NAMES.map(String::from), &place)?;
-        let tables = [cells[0].rows(), features[0].rows()];
-        if matrix.shape() != tables {
-            let problem = format!("its shape is {:?}, but there are {tables:?} cell and feature ids", matrix.shape());
-            return Err(Error::invalid(matrix.place(), problem));
-        }
-        let transposed = is_rna_kind(&kind);
-        let sets = if transposed { feature_sets(&features[1].read_all()?.values.into_text()) } else { Vec::new() };
-        let feature_sets = sets.iter().map(|set| set.features.clone()).collect();
-        let request = MatrixRequest { transposed, profile, policy: options.policy, feature_sets, ..Default::default() };
-        kinds.insert(name.clone(), json!(kind));
-        planned.push((name, features, sets, matrix, MatrixPlan::new(matrix, request, context)?));
     }
 
     let (mut written, mut cell_attributes) = (Vec::new(), Attributes::new());
-    for (name, mut features, sets, matrix, plan) in planned {
-        let is_rna = plan.request.transposed;
-        let counts = write_matrices(&draft, &name, matrix, plan, context)?;
-        let prepared = Prepared::new(&draft, &name, &sets, &features[0].read_all()?.values.into_text())?;
-        let mut assay = prepared.attributes(&counts.fingerprint, &cells[0], &features[0])?;
-        assay.insert(LAYOUT_ATTRIBUTE.into(), counts.layout.record());
-        assay.extend(is_rna.then(|| ("size_factor".into(), json!(1000))));
-        if name == default {
-            let active;
-            (active, cell_attributes) = prepared.active_cells(&name)?;
-            cells.push(active);
+    for assay in assays {
+        let (counts, prepared) = assay.write(&draft, &cells[0], context)?;
+        if written.is_empty() {
+            let filtered;
+            (filtered, cell_attributes) = prepared.active_cells(&default)?;
+            cells.push(active.take().unwrap_or(filtered));
         }
         cells.extend(prepared.cell_columns);
-
-        let (table, rows) = (format!("{name}/featureData"), counts.layout.shape[1]);
-        features.extend(prepared.feature_columns);
-        features.push(ColumnSource::from_values("I", Values::Numbers(Numbers::from_bools(&vec![true; rows]))));
-        write_columns(&draft, &table, rows, &features, profile.for_counts(), context)?;
-        draft.write_group(&table, Attributes::new())?;
-        draft.write_group(&name, assay)?;
         written.push(counts);
     }
-    write_columns(&draft, "cellData", cells[0].rows(), &cells, profile.for_counts(), context)?;
+    write_columns(&draft, "cellData", cells[0].rows(), &cells, compressor, context)?;
     draft.write_group("cellData", cell_attributes)?;
     draft.commit(attributes(json!({"assayTypes": kinds, "defaultAssay": default})))?;
     Ok(written)
+}
+
+/// An assay that has been checked, and that fits the budget.
+pub(super) struct PlannedAssay<'a> {
+    name: String,
+    kind: String,
+    features: Vec<ColumnSource>,
+    attributes: Attributes,
+    sets: Vec<FeatureSet>,
+    matrix: &'a dyn RowSource,
+    plan: MatrixPlan,
+}
+
+impl<'a> PlannedAssay<'a> {
+    fn new(
+        NewAssay { name, kind, features, matrix }: NewAssay<'a>,
+        attributes: Attributes,
+        request: MatrixRequest,
+        draft: &Draft,
+        context: &Context,
+    ) -> Result<Self> {
+        let place = draft.store().location();
+        check_assay_name(&name, place)?;
+        let features = complete_table(features, &FEATURE_COLUMN_NAMES.map(String::from), place)?;
+        check_ids(matrix, 1, &features[0])?;
+        let transposed = is_rna_kind(&kind);
+        let sets = if transposed { feature_sets(&features[1].read_all()?.values.into_text()) } else { Vec::new() };
+        let feature_sets = sets.iter().map(|set| set.features.clone()).collect();
+        let plan = MatrixPlan::new(matrix, MatrixRequest { transposed, feature_sets, ..request }, context)?;
+        Ok(Self { name, kind, features, attributes, sets, matrix, plan })
+    }
+
+    pub fn derived(
+        assay: NewAssay<'a>,
+        attributes: Attributes,
+        profile: Profile,
+        policy: Option<Policy>,
+        draft: &Draft,
+        context: &Context,
+    ) -> Result<Self> {
+        let (fit, policy, data_type) = (policy.is_none(), policy.unwrap_or_default(), Some(assay.matrix.data_type()));
+        let request = MatrixRequest { profile, policy, fit, data_type, ..Default::default() };
+        Self::new(assay, attributes, request, draft, context)
+    }
+
+    /// Writes all of it but its columns of the cell table.
+    pub fn write(self, draft: &Draft, cell_ids: &ColumnSource, context: &Context) -> Result<(Written, Prepared)> {
+        let Self { name, mut features, mut attributes, sets, matrix, plan, .. } = self;
+        check_ids(matrix, 0, cell_ids)?;
+        let (is_rna, compressor) = (plan.request.transposed, plan.request.profile.for_counts());
+        let counts = write_matrices(draft, &name, matrix, plan, context)?;
+        let prepared = Prepared::new(draft, &name, &sets, &features[0].read_all()?.values.into_text())?;
+        attributes.extend(prepared.attributes(&counts.fingerprint, cell_ids, &features[0])?);
+        attributes.insert(LAYOUT_ATTRIBUTE.into(), counts.layout.record());
+        if is_rna {
+            attributes.entry("size_factor").or_insert(json!(1000));
+        }
+
+        let (table, rows) = (format!("{name}/featureData"), counts.layout.shape[1]);
+        features.extend(prepared.feature_columns.clone());
+        features.push(ColumnSource::from_values("I", Values::Numbers(Numbers::from_bools(&vec![true; rows]))));
+        write_columns(draft, &table, rows, &features, compressor, context)?;
+        draft.write_group(&table, Attributes::new())?;
+        draft.write_group(&name, attributes)?;
+        Ok((counts, prepared))
+    }
+}
+
+pub(super) fn check_assay_name(name: &str, place: &str) -> Result<()> {
+    if !is_node_name(name) || name.starts_with('.') || RESERVED_ASSAY_NAMES.contains(&name) {
+        return Err(Error::invalid(place, format!("'{name}' cannot name an assay: choose another")));
+    }
+    Ok(())
+}
+
+fn check_ids(matrix: &dyn RowSource, axis: usize, ids: &ColumnSource) -> Result<()> {
+    if matrix.shape()[axis] != ids.rows() {
+        let what = ["cell", "feature"][axis];
+        let problem = format!("its shape is {:?}, but there are {} {what} ids", matrix.shape(), ids.rows());
+        return Err(Error::invalid(matrix.place(), problem));
+    }
+    Ok(())
 }
 
 /// Puts `ids` and `names` first, and gives every other column a name that is free.
@@ -107,7 +195,12 @@ fn complete_table(mut columns: Vec<ColumnSource>, reserved: &[String], place: &s
         |name: &str| columns.iter().position(|column| column.name == name).map(|at| columns.remove(at).as_text());
     let ids = take("ids").ok_or_else(|| Error::invalid(place, "each table needs a column 'ids'"))?;
     let names = take("names").unwrap_or_else(|| ids.renamed("names"));
+    free_names(&mut columns, reserved);
+    Ok([ids, names].into_iter().chain(columns).collect())
+}
 
+/// Renames the columns whose names cannot be stored, repeat, or are the store's own.
+pub(super) fn free_names(columns: &mut [ColumnSource], reserved: &[String]) {
     // macOS would put two names that differ only in case in one folder.
     let key = |name: &str| if cfg!(target_os = "macos") { name.to_lowercase() } else { name.to_owned() };
     let mut taken: HashSet<String> =
@@ -123,5 +216,4 @@ fn complete_table(mut columns: Vec<ColumnSource>, reserved: &[String], place: &s
         log::warn!("the column '{}' is stored as '{name}'", column.name);
         column.name = name;
     }
-    Ok([ids, names].into_iter().chain(columns).collect())
 }

@@ -27,6 +27,7 @@
 //! ```
 
 mod create;
+mod extend;
 mod matrices;
 mod plan;
 mod prepare;
@@ -34,18 +35,21 @@ mod read;
 mod schedule;
 mod source;
 mod store;
+mod stored_rows;
 mod stored_type;
 mod summaries;
 mod tiles;
 
-pub use create::{NewAssay, WriteOptions, create};
+pub use create::{NewAssay, WriteOptions, create, derive};
+pub use extend::{add_assay, add_columns};
 pub use matrices::{Written, write_matrices};
 pub use plan::{MatrixPlan, MatrixRequest};
-pub use prepare::{FeatureSet, feature_sets, percentage};
-pub use read::{Selection, StoredRows};
+pub use prepare::{FEATURE_COLUMN_NAMES, FeatureSet, cell_column_names, feature_sets, percentage};
+pub use read::Selection;
 pub(crate) use read::{for_each_entry, whole_chunk};
 pub use source::{MemoryRows, RowSource, Slabs};
 pub use store::{Assay, CountStore, is_rna_kind};
+pub use stored_rows::StoredRows;
 
 /// The attribute of an assay and of its matrices that records their layout.
 pub const LAYOUT_ATTRIBUTE: &str = "cytearc:countMatrixLayout";

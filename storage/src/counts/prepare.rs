@@ -39,12 +39,12 @@ pub fn feature_sets(names: &[String]) -> Vec<FeatureSet> {
 }
 
 /// The names of the columns that preparing `assay` may add to the cell table.
-pub(super) fn cell_column_names(assay: &str) -> [String; 4] {
+pub fn cell_column_names(assay: &str) -> [String; 4] {
     ["nCounts", "nFeatures", "percentMito", "percentRibo"].map(|name| format!("{assay}_{name}"))
 }
 
 /// The names of the columns that preparation adds to a feature table.
-pub(super) const FEATURE_COLUMN_NAMES: [&str; 2] = ["nCells", "dropOuts"];
+pub const FEATURE_COLUMN_NAMES: [&str; 2] = ["nCells", "dropOuts"];
 
 /// The columns that follow from an assay's summaries, which are read back band by band.
 pub(super) struct Prepared {

@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use cytearc_codecs::{Compressor, Decoder, EntryReader};
-use cytearc_layout::DataType;
+use cytearc_codecs::{Decoder, EntryReader};
 
-use super::{Assay, RowSource};
+use super::Assay;
 use crate::parallel::Workers;
-use crate::table::bands;
 use crate::zarr::{Array, Chunk, grid_points};
 use crate::{Context, Entries, Error, Result, SparseRows};
 
@@ -95,22 +93,39 @@ pub(crate) fn whole_chunk(array: &Array, chunk: &Chunk) -> Vec<(usize, u32)> {
 /// in the chunk and its bit pattern. Padding is left out.
 pub(crate) fn for_each_entry(
     array: &Array,
-    (decoder, reader): &mut (Decoder, EntryReader),
+    scratch: &mut (Decoder, EntryReader),
     chunk: &Chunk,
     rows: &[(usize, u32)],
     mut visit: impl FnMut(u32, usize, u64),
+) -> Result<()> {
+    for_each_piece(array, scratch, chunk, rows, |label, shift, places, patterns| {
+        for (&place, &pattern) in places.iter().zip(patterns) {
+            visit(label, place.wrapping_add(shift) as usize, pattern);
+        }
+    })
+}
+
+/// Like [`for_each_entry`], with all the entries that a row has in one block. `visit` gets the label, what
+/// to add to each place (wrapping) to make it a column in the chunk, the places and the bit patterns.
+pub(super) fn for_each_piece(
+    array: &Array,
+    (decoder, reader): &mut (Decoder, EntryReader),
+    chunk: &Chunk,
+    rows: &[(usize, u32)],
+    mut visit: impl FnMut(u32, u32, &[u32], &[u64]),
 ) -> Result<()> {
     let (width, columns) = (array.spec().chunks[1], array.spec().extent(1, chunk.at[1]).len());
     let wanted: Vec<_> = rows.iter().map(|&(row, _)| row * width..row * width + columns).collect();
     array.for_each_block(decoder, chunk, &wanted, |block| {
         let (elements, (places, patterns)) = (block.elements(), reader.entries(block));
         let first = wanted.partition_point(|row| row.end <= elements.start);
+        // Where the last row ended, as an element and as an entry.
+        let mut last = (elements.start, 0);
         for (row, &(_, label)) in wanted.iter().zip(rows).skip(first).take_while(|(row, _)| row.start < elements.end) {
             let before = |element: usize| places.partition_point(|&place| elements.start + (place as usize) < element);
-            let entries = before(row.start)..before(row.end);
-            for (&place, &pattern) in places[entries.clone()].iter().zip(&patterns[entries]) {
-                visit(label, elements.start + place as usize - row.start, pattern);
-            }
+            let entries = if row.start == last.0 { last.1 } else { before(row.start) }..before(row.end);
+            last = (row.end, entries.end);
+            visit(label, elements.start.wrapping_sub(row.start) as u32, &places[entries.clone()], &patterns[entries]);
         }
     })
 }
@@ -190,76 +205,5 @@ impl Assay {
         rows.set_entries(cells.len(), self.data_type(), &entries);
         rows.canonicalise().expect("a stored matrix repeats no entry");
         Ok(rows)
-    }
-
-    /// Its cells as a source for another store.
-    pub fn rows(&self) -> Result<StoredRows<'_>> {
-        let cells = self.shape()[0];
-        // The count of positive values is that of all entries only where none can be negative.
-        let counted = self.group.find_array("countSummaries/rowPositive")?;
-        let counted = counted.filter(|array| self.data_type().is_unsigned() && array.spec().shape == [cells]);
-        let mut starts = Vec::new();
-        if let Some(array) = counted {
-            starts.reserve_exact(cells + 1);
-            starts.push(0);
-            for rows in bands(cells) {
-                for count in array.read_integers(rows)? {
-                    starts.push(starts[starts.len() - 1] + count.clamp(0, self.shape()[1] as i64) as u64);
-                }
-            }
-        }
-        Ok(StoredRows { assay: self, starts })
-    }
-}
-
-/// The cells of a stored assay, as a [`RowSource`].
-pub struct StoredRows<'a> {
-    assay: &'a Assay,
-    /// The entries before each row, if they are known.
-    starts: Vec<u64>,
-}
-
-impl StoredRows<'_> {
-    /// The memory that it holds.
-    pub fn bytes(&self) -> u64 {
-        8 * self.starts.len() as u64
-    }
-}
-
-impl RowSource for StoredRows<'_> {
-    fn place(&self) -> String {
-        self.assay.counts.place()
-    }
-
-    fn shape(&self) -> [usize; 2] {
-        self.assay.shape()
-    }
-
-    fn data_type(&self) -> DataType {
-        self.assay.data_type()
-    }
-
-    fn entries_before(&self, row: usize) -> u64 {
-        self.starts.get(row).copied().unwrap_or((row * self.shape()[1]) as u64)
-    }
-
-    fn read_rows(&self, rows: Range<usize>, out: &mut SparseRows) -> Result<()> {
-        let entries = gather(&self.assay.counts, &Picks::Run(rows.clone()), &Picks::Run(0..self.shape()[1]), 1)?;
-        out.set_entries(rows.len(), self.data_type(), &entries);
-        Ok(())
-    }
-
-    fn next_boundary(&self, row: usize) -> usize {
-        // Blosc's blocks decode apart, so reading a tall chunk in parts repeats only its checksum.
-        const PART_ROWS: usize = 2048;
-        let counts = &self.assay.counts;
-        let (band, encoding) = (counts.spec().chunks[0], counts.encoding());
-        let in_blocks = encoding.is_some_and(|encoding| matches!(encoding.compressor, Compressor::Blosc { .. }));
-        let (start, part) = (row - row % band, if in_blocks { PART_ROWS } else { band });
-        start + (row + 1 - start).next_multiple_of(part).min(band)
-    }
-
-    fn reader_bytes(&self) -> u64 {
-        self.assay.counts.block_reader_bytes()
     }
 }

@@ -7,7 +7,7 @@ use crate::table::Table;
 use crate::zarr::{Array, Group};
 use crate::{Context, Error, Result, choices};
 
-const KINDS: [&str; 10] =
+pub(super) const KINDS: [&str; 10] =
     ["RNA", "GeneActivity", "GeneScores", "URNA", "ATAC", "ADT", "HTO", "CRISPR", "ANTIGEN", "CUSTOM"];
 
 /// Whether assays of this type keep a gene-major copy of their counts.

@@ -1,8 +1,8 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cytearc_cli::{Common, PolicyOptions};
 use cytearc_convert::counts::{ImportOptions, Rows, import};
-use cytearc_storage::counts::WriteOptions;
+use cytearc_storage::counts::{WriteOptions, Written};
 use cytearc_storage::{Context, Result};
 
 /// Import AnnData (h5ad or Zarr), 10x HDF5, Matrix Market, loom, CSV or TSV to a prepared count store
@@ -28,9 +28,12 @@ pub struct Options {
 pub fn run(options: Options, common: &Common, context: &Context) -> Result<()> {
     let Options { input, store, matrix, genome, rows, policy } = options;
     let write = WriteOptions { profile: common.profile, policy: policy.policy()?.unwrap_or_default() };
-    for (name, written) in
-        import(&input, &store, &ImportOptions { matrix, genome, rows, overwrite: common.overwrite, write }, context)?
-    {
+    let options = ImportOptions { matrix, genome, rows, overwrite: common.overwrite, write };
+    import(&input, &store, &options, context).map(|assays| report(&store, assays))
+}
+
+pub fn report(store: &Path, assays: impl IntoIterator<Item = (String, Written)>) {
+    for (name, written) in assays {
         let ([cells, features], data_type) = (written.layout.shape, written.layout.data_type);
         log::info!(
             "wrote {name} to {}: {cells} cells, {features} features, {} non-zeros as {data_type}",
@@ -38,5 +41,4 @@ pub fn run(options: Options, common: &Common, context: &Context) -> Result<()> {
             written.entries
         );
     }
-    Ok(())
 }

@@ -1,7 +1,8 @@
-//! Imports and repacks.
+//! Imports, reshaping and exports.
 
 mod counts;
 mod repack;
+mod reshape;
 mod variants;
 
 use std::process::ExitCode;
@@ -9,7 +10,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use cytearc_cli::Common;
 
-/// Put count matrices and genotypes into Zarr stores.
+/// Put count matrices and genotypes into Zarr stores, reshape them, and take them out again.
 #[derive(Parser)]
 #[command(name = "cytearc-convert", version)]
 struct Arguments {
@@ -25,6 +26,10 @@ enum Command {
     Vcf(variants::VcfOptions),
     Allel(variants::AllelOptions),
     Repack(repack::Options),
+    Subset(reshape::SubsetArguments),
+    Merge(reshape::MergeArguments),
+    Group(reshape::GroupArguments),
+    Columns(reshape::ColumnsArguments),
 }
 
 fn main() -> ExitCode {
@@ -34,5 +39,9 @@ fn main() -> ExitCode {
         Command::Vcf(options) => variants::vcf(options, &common, context),
         Command::Allel(options) => variants::allel(options, &common, context),
         Command::Repack(options) => repack::run(options, &common, context),
+        Command::Subset(options) => reshape::subset(options, &common, context),
+        Command::Merge(options) => reshape::merge(options, &common, context),
+        Command::Group(options) => reshape::group(options, &common, context),
+        Command::Columns(options) => reshape::columns(options, &common, context),
     })
 }

@@ -7,7 +7,7 @@ use super::file::at_line;
 use crate::text::fields::shown;
 
 #[derive(Default, Clone)]
-pub(super) struct Labels {
+pub(crate) struct Labels {
     text: String,
     ends: Vec<usize>,
 }

@@ -11,3 +11,5 @@ mod orientation;
 mod side_table;
 
 pub(super) use file::TextFile;
+pub(crate) use labels::Labels;
+pub(crate) use orientation::{heads_ids, is_heading};

@@ -62,7 +62,7 @@ fn is_one_of(headings: &[&str], label: &str) -> bool {
 }
 
 /// Whether `label` heads a column of ids, rather than being one.
-pub(super) fn is_heading(label: &str) -> bool {
+pub(crate) fn is_heading(label: &str) -> bool {
     heads_ids(label) || is_one_of(&OTHER_HEADINGS, label)
 }
 
@@ -72,7 +72,7 @@ pub(super) fn is_annotation(label: &str) -> bool {
 }
 
 /// Whether `label` heads the ids of cells or of features, and nothing else.
-pub(super) fn heads_ids(label: &str) -> bool {
+pub(crate) fn heads_ids(label: &str) -> bool {
     is_one_of(&CELL_HEADINGS, label) || is_one_of(&FEATURE_HEADINGS, label)
 }
 

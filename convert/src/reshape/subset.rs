@@ -1,0 +1,104 @@
+//! Some cells and features of a count store.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cytearc_storage::counts::{self, Assay, CountStore, NewAssay, StoredRows, Written};
+use cytearc_storage::zarr::Array;
+use cytearc_storage::{Context, Error, Result};
+
+use super::condition::Condition;
+use super::picks::Picks;
+use super::{Output, assay_names, carried_attributes, carried_cells, carried_features, draft_from, note_results};
+use crate::counts::embeddings::{self, Embedding};
+use crate::text::{Ids, read_id_list};
+
+/// Which cells or features are kept: those that meet every part of it.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    /// A file that lists their ids.
+    pub list: Option<PathBuf>,
+    /// Conditions on their columns, such as `type=B,NK`, `type!=T`, `RNA_nCounts>=500` or `highly_variable`.
+    pub conditions: Vec<String>,
+}
+
+/// What a subset keeps. Cells and features stay in their order.
+#[derive(Debug, Clone, Default)]
+pub struct SubsetOptions {
+    /// The cells.
+    pub cells: Filter,
+    /// The features of the first assay that is kept. The others keep all theirs.
+    pub features: Filter,
+    /// The column of ids in a list, by its header or its number from 1. By default the store's ids show it.
+    pub id_column: Option<String>,
+    /// The assays, of which the first becomes the default. By default all.
+    pub assays: Vec<String>,
+    /// How it is written.
+    pub output: Output,
+}
+
+/// Writes some cells and features to a new store, and returns each assay's name and what was written of it.
+pub fn subset(
+    input: &Path,
+    output: &Path,
+    options: &SubsetOptions,
+    context: &Context,
+) -> Result<Vec<(String, Written)>> {
+    let store = CountStore::open(input, context)?;
+    let names = if options.assays.is_empty() { assay_names(&store) } else { options.assays.clone() };
+    let assays: Vec<Assay> = names.iter().map(|name| store.assay(Some(name))).collect::<Result<_>>()?;
+    let cells = options.cells.pick(Ids::Cells(&store.cells), options, context)?;
+    let mut context = context.holding(cells.bytes());
+    let mut features: Vec<Picks> = assays.iter().map(|assay| Picks::all(assay.shape()[1])).collect();
+    if let Some(first) = assays.first() {
+        features[0] = options.features.pick(Ids::Features(&first.features), options, &context)?;
+    }
+
+    let Output { profile, policy, overwrite } = options.output;
+    let draft = draft_from(&[input], output, overwrite, &context)?;
+    note_results(&store)?;
+    let picked = |(name, array): (String, Array)| {
+        let (array, cells) = (Arc::new(array), cells.clone());
+        Embedding::like(&name, &array.clone(), move |rows| cells.read(&array, rows))
+    };
+    let kept = embeddings::stored(&store)?.into_iter().filter_map(picked).collect();
+    embeddings::write(kept, cells.len(), &draft, profile, &context)?;
+
+    let mut matrices: Vec<StoredRows> = Vec::new();
+    for (assay, features) in assays.iter().zip(&features) {
+        let columns: Option<Vec<_>> = features.rows().map(|rows| rows.iter().copied().map(Some).collect());
+        matrices.push(assay.rows_of(cells.rows(), columns.as_deref(), &context)?);
+        context = context.holding(matrices[matrices.len() - 1].bytes());
+    }
+    let mut derived = Vec::new();
+    for ((assay, picks), matrix) in assays.iter().zip(&features).zip(&matrices) {
+        let features = carried_features(assay)?.iter().map(|column| picks.column(column)).collect();
+        let new = NewAssay { name: assay.name.clone(), kind: assay.kind.clone(), features, matrix };
+        derived.push((new, carried_attributes(assay)));
+    }
+    let whole: Vec<_> = assays.iter().zip(&features).map(|(assay, picks)| (assay, picks.rows().is_none())).collect();
+    let columns = carried_cells(&store, &whole)?.iter().map(|column| cells.column(column)).collect();
+    Ok(names.into_iter().zip(counts::derive(draft, columns, derived, profile, policy, &context)?).collect())
+}
+
+impl Filter {
+    fn pick(&self, ids: Ids, options: &SubsetOptions, context: &Context) -> Result<Picks> {
+        let (table, noun) = (ids.table(), ids.noun());
+        context.resources.admit(5 * table.rows() as u64, || format!("choosing among {} {noun}s", table.rows()))?;
+        let mut kept = match &self.list {
+            Some(list) => read_id_list(list, ids, options.id_column.as_deref(), &context.holding(table.rows() as u64))?,
+            None => vec![true; table.rows()],
+        };
+        let names = table.names()?;
+        for text in &self.conditions {
+            let (condition, before) = (Condition::parse(text, &names), kept.iter().filter(|&&kept| kept).count());
+            condition.apply(&table.column(condition.column)?, &mut kept)?;
+            if !kept.contains(&true) {
+                let left = if before < table.rows() { " that were left" } else { "" };
+                let problem = format!("none of the {before} {noun}s{left} meets '{text}': loosen the selection");
+                return Err(Error::invalid(table.group.place(), problem));
+            }
+        }
+        Ok(Picks::flagged(&kept))
+    }
+}

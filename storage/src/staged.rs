@@ -1,0 +1,60 @@
+//! A file or a folder that is made aside, and then moved into place in one step.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::access::limit_access;
+use crate::draft::{Claim, STAGED, cannot_replace, exchange};
+use crate::io::{local_path, sync};
+use crate::{Error, Result, keep_access};
+
+/// The claim on an output that is not a store of its own, for which there is [`Draft`](crate::Draft).
+///
+/// Dropping it removes what was made. If the process is killed instead, the next claim on that output does.
+pub struct Staged {
+    claim: Claim,
+    target: PathBuf,
+    overwrite: bool,
+}
+
+impl Staged {
+    /// Claims `target`. With `overwrite`, whatever is there will be replaced: the caller checks that it may be.
+    pub fn new(target: &Path, overwrite: bool) -> Result<Self> {
+        let shown = local_path(target)?;
+        if !overwrite && shown.symlink_metadata().is_ok() {
+            return Err(Error::Exists { place: shown.display().to_string() });
+        }
+        let target = shown.canonicalize().unwrap_or_else(|_| shown.components().collect());
+        let claim = Claim::beside(&target, shown)?;
+        claim.note(STAGED).map_err(|error| Error::io("write", shown.display(), error))?;
+        Ok(Self { claim, target, overwrite })
+    }
+
+    /// Where to make the file or the folder.
+    pub fn path(&self) -> PathBuf {
+        self.claim.folder.join(STAGED)
+    }
+
+    /// Closes what is at [`path`](Self::path) to whoever may not open `source`, or what it will replace.
+    pub fn limit_access_to(&self, source: &Path) -> Result<()> {
+        let kept = if self.target.exists() { keep_access(&self.target, &self.path()) } else { Ok(()) };
+        let source = local_path(source)?;
+        kept.and_then(|()| limit_access(source, &self.path()))
+            .map_err(|error| Error::io("set the mode of", self.target.display(), error))
+    }
+
+    /// Moves `made`, which is at or under [`path`](Self::path) and has been flushed, into place.
+    pub fn publish(self, made: &Path) -> Result<()> {
+        let failed = |error: io::Error| Error::io("write", self.target.display(), error);
+        File::open(made).and_then(|made| sync(&made)).map_err(failed)?;
+        match self.target.symlink_metadata() {
+            Ok(_) if !self.overwrite => return Err(Error::Exists { place: self.target.display().to_string() }),
+            Ok(old) if old.is_dir() => {
+                exchange(made, &self.target).map_err(|error| cannot_replace(&self.target, &error))?
+            }
+            _ => fs::rename(made, &self.target).map_err(failed)?,
+        }
+        File::open(self.claim.folder.join("..")).map_or(Ok(()), |parent| sync(&parent)).map_err(failed)
+    }
+}
