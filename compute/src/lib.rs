@@ -7,6 +7,7 @@ mod alleles;
 mod bits;
 mod exact;
 pub mod gpu;
+pub mod graph;
 mod kernel;
 mod scan;
 mod totals;

@@ -1,0 +1,158 @@
+//! A group of points against the cells on its route. `kernels/nearest.cu` does the same arithmetic.
+
+use cytearc_codecs::simd::set_bits;
+use fearless_simd::{dispatch, prelude::*};
+
+use super::shortlist::Shortlists;
+use super::{Index, Route};
+use crate::graph::points::{Line, WIDTH, pack, squares};
+use crate::graph::team::Team;
+
+/// The queries that meet a panel at once. With two vectors of sums each, they fill sixteen registers.
+const TILE: usize = 6;
+/// The most panels that a tile meets before its hits are looked at.
+const SPAN: usize = 8;
+
+/// One thread's space for searching.
+#[derive(Default)]
+pub(super) struct Scanner {
+    lists: Shortlists,
+    /// The queries, as rows and as panels.
+    rows: Vec<f32>,
+    panels: Vec<Line>,
+    /// For each query, the squared distance within which a centre must lie.
+    bounds: Vec<Line>,
+    /// The queries that meet the cell at hand, with their squared distances to its centre.
+    chosen: Vec<(u32, f32)>,
+    /// Their offsets from it, times -2.
+    offsets: Vec<f32>,
+    scores: Vec<[Line; TILE]>,
+}
+
+impl Scanner {
+    /// Finds the `keep` best on the route for each of the points `ids`. Of equals, those that are met first stay.
+    pub fn search(&mut self, index: &Index, ids: &[u32], route: &Route, keep: usize, reach: f32, team: Team) {
+        let dims = index.points.dims();
+        self.rows = index.points.gather(ids);
+        pack(self.rows.chunks_exact(dims), dims, &mut self.panels);
+        self.bounds = vec![Line([f32::NEG_INFINITY; WIDTH]); ids.len().div_ceil(WIDTH)];
+        bytemuck::cast_slice_mut(&mut self.bounds)[..ids.len()].fill(f32::INFINITY);
+        self.offsets.resize(ids.len().next_multiple_of(TILE) * dims, 0.0);
+        self.scores.resize(SPAN, Default::default());
+        self.lists.reset(ids.len(), keep);
+        dispatch!(team.level, simd => self.walk(simd, index, route, reach));
+    }
+
+    /// The slots that were found, query by query.
+    pub fn found(&self) -> Vec<u32> {
+        self.lists.slots()
+    }
+
+    /// The squared distance to the furthest that a query has found.
+    pub fn radius(&self, query: usize) -> f32 {
+        self.lists.limits[query].max(0.0)
+    }
+
+    #[inline(always)]
+    fn walk<S: Simd>(&mut self, simd: S, index: &Index, route: &Route, reach: f32) {
+        let dims = index.points.dims();
+        for (step, &cell) in route.cells.iter().enumerate() {
+            if step == route.certain && reach.is_finite() {
+                self.lists.trim_all(simd);
+                for query in 0..self.lists.limits.len() {
+                    let (panel, lane) = (query / WIDTH, query % WIDTH);
+                    if lane == 0 {
+                        [self.bounds[panel]] =
+                            squares(simd, &self.panels[panel * dims..][..dims], [index.centre(route.cells[0])]);
+                    }
+                    self.bounds[panel].0[lane] = reach.mul_add(self.radius(query), self.bounds[panel].0[lane]);
+                }
+                bytemuck::cast_slice_mut(&mut self.bounds)[self.lists.limits.len()..].fill(f32::NEG_INFINITY);
+            }
+            self.choose(simd, index.centre(cell));
+            if !self.chosen.is_empty() {
+                self.meet(simd, index, cell);
+            }
+        }
+        self.lists.trim_all(simd);
+    }
+
+    #[inline(always)]
+    fn choose<S: Simd>(&mut self, simd: S, centre: &[f32]) {
+        self.chosen.clear();
+        for (at, (panel, bounds)) in self.panels.chunks_exact(centre.len()).zip(&self.bounds).enumerate() {
+            let [line] = squares(simd, panel, [centre]);
+            let within = line.half(simd, 0).simd_lt(bounds.half(simd, 0)).to_bitmask()
+                | line.half(simd, 1).simd_lt(bounds.half(simd, 1)).to_bitmask() << 16;
+            for lane in set_bits(within) {
+                self.chosen.push(((at * WIDTH + lane) as u32, line.0[lane % WIDTH]));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn meet<S: Simd>(&mut self, simd: S, index: &Index, cell: u32) {
+        let (centre, cell) = (index.centre(cell), index.cells[cell as usize]);
+        let dims = centre.len();
+        for (offsets, &(query, _)) in self.offsets.chunks_exact_mut(dims).zip(&self.chosen) {
+            for ((offset, value), middle) in offsets.iter_mut().zip(&self.rows[query as usize * dims..]).zip(centre) {
+                *offset = -2.0 * (value - middle);
+            }
+        }
+        let (first, count) = (cell.first as usize / WIDTH, (cell.len as usize).div_ceil(WIDTH));
+        let panels = &index.panels[first * (dims + 1)..][..count * (dims + 1)];
+        let span = (2048 / dims).clamp(1, SPAN);
+        for (panels, first) in panels.chunks(span * (dims + 1)).zip((first..).step_by(span)) {
+            for (tile, offsets) in self.chosen.chunks(TILE).zip(self.offsets.chunks_exact(TILE * dims)) {
+                let (mut lengths, mut limits) = ([0.0; TILE], [f32::NEG_INFINITY; TILE]);
+                for (row, &(query, length)) in tile.iter().enumerate() {
+                    (lengths[row], limits[row]) = (length, self.lists.limits[query as usize]);
+                }
+                // Hits are too irregular for branches, so they are noted as bits and taken afterwards.
+                let mut hits = 0;
+                for (at, (panel, scores)) in panels.chunks_exact(dims + 1).zip(&mut self.scores).enumerate() {
+                    hits |= score(simd, panel, offsets, &lengths, &limits, scores) << (8 * at);
+                }
+                for hit in set_bits(hits) {
+                    let (panel, row) = (hit / 8, hit % 8);
+                    self.lists.offer(simd, tile[row].0 as usize, &self.scores[panel][row], (first + panel) * WIDTH);
+                }
+            }
+        }
+    }
+}
+
+/// The squared distances from a tile to a panel, and a bit for each query that has one below its limit.
+#[inline(always)]
+fn score<S: Simd>(
+    simd: S,
+    panel: &[Line],
+    offsets: &[f32],
+    lengths: &[f32; TILE],
+    limits: &[f32; TILE],
+    scores: &mut [Line; TILE],
+) -> u64 {
+    let (lanes, axes, mut hits) = (S::f32s::LEN, &panel[1..], 0);
+    let offsets: [&[f32]; TILE] = std::array::from_fn(|row| &offsets[row * axes.len()..][..axes.len()]);
+    for first in (0..WIDTH).step_by(2 * lanes) {
+        let load = |line: &Line, part: usize| S::f32s::from_slice(simd, &line.0[first + part * lanes..][..lanes]);
+        let mut sums = [[load(&panel[0], 0), load(&panel[0], 1)]; TILE];
+        for row in 0..TILE {
+            sums[row] = [sums[row][0] + lengths[row], sums[row][1] + lengths[row]];
+        }
+        for (axis, line) in axes.iter().enumerate() {
+            let values = [load(line, 0), load(line, 1)];
+            for row in 0..TILE {
+                let offset = S::f32s::splat(simd, offsets[row][axis]);
+                sums[row][0] = values[0].mul_add_precise(offset, sums[row][0]);
+                sums[row][1] = values[1].mul_add_precise(offset, sums[row][1]);
+            }
+        }
+        for row in 0..TILE {
+            sums[row][0].store_slice(&mut scores[row].0[first..][..lanes]);
+            sums[row][1].store_slice(&mut scores[row].0[first + lanes..][..lanes]);
+            hits |= u64::from(sums[row][0].min(sums[row][1]).simd_lt(limits[row]).any_true()) << row;
+        }
+    }
+    hits
+}
