@@ -1,18 +1,21 @@
-//! Tables of results, streamed to a file or to any writer.
+//! Tables and matrices of results, streamed to a file or to any writer.
 
 mod delimited;
+mod file;
+mod matrix;
 mod npy;
 mod parquet;
+mod spectrum;
 
-use std::fs::Permissions;
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::Path;
 
 use cytearc_layout::OverBudget;
 use cytearc_storage::table::Field;
-use cytearc_storage::{Context, Error, Result, Values, keep_access};
-use tempfile::TempPath;
+use cytearc_storage::{Context, Error, Result, Values};
+pub use file::{OutputFile, extension_of};
+pub use matrix::{ArrayFile, Labels, SquareWriter, labels_beside};
+pub use spectrum::write_spectrum;
 
 /// One file format.
 trait Format: Send {
@@ -25,8 +28,7 @@ pub struct TableWriter {
     format: Box<dyn Format>,
     place: String,
     bytes: u64,
-    /// The unfinished file, where it goes, and whether it may replace one.
-    destination: Option<(TempPath, PathBuf, bool)>,
+    destination: Option<OutputFile>,
 }
 
 impl TableWriter {
@@ -45,14 +47,9 @@ impl TableWriter {
     pub fn create(path: &Path, fields: &[Field], rows: u64, overwrite: bool, context: &Context) -> Result<Self> {
         let place = path.display().to_string();
         let failed = |error| Error::io("write", &place, error);
-        let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        let extension = extension_of(path);
         if !["tsv", "txt", "bed", "csv", "parquet", "npy"].contains(&&extension[..]) {
             return Err(Error::invalid(place, "its extension names no format: use .tsv, .csv, .parquet or .npy"));
-        }
-        if path.is_dir() {
-            return Err(Error::invalid(place, "it is a folder: name a file"));
-        } else if !overwrite && path.symlink_metadata().is_ok() {
-            return Err(Error::Exists { place });
         }
         let bytes = if extension == "parquet" { parquet::Parquet::bytes(fields, rows) } else { 0 };
         if bytes > 0 {
@@ -60,25 +57,14 @@ impl TableWriter {
             let remedy = Some("write .tsv or .npy, or ask for fewer columns".into());
             context.resources.admit(bytes, step).map_err(|over| OverBudget { remedy, ..over })?;
         }
-        let replaces = path.is_file();
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        std::fs::create_dir_all(folder).map_err(failed)?;
-        let mut builder = tempfile::Builder::new();
-        let (file, unfinished) = builder
-            .prefix(".cytearc-")
-            .permissions(Permissions::from_mode(if replaces { 0o600 } else { 0o666 }))
-            .tempfile_in(folder)
-            .map_err(failed)?
-            .into_parts();
-        if replaces {
-            keep_access(path, &unfinished).map_err(failed)?;
-        }
+        let destination = OutputFile::create(path, overwrite)?;
+        let file = destination.file().try_clone().map_err(failed)?;
         let format: Box<dyn Format> = match &extension[..] {
             "parquet" => Box::new(parquet::Parquet::new(file, fields, rows).map_err(failed)?),
-            "npy" => Box::new(npy::Npy::new(file, fields, folder).map_err(failed)?),
+            "npy" => Box::new(npy::Npy::new(file, fields, file::folder_of(path)).map_err(failed)?),
             other => Box::new(delimited::Delimited::new(file, if other == "csv" { b',' } else { b'\t' }, fields)),
         };
-        Ok(Self { format, place, bytes, destination: Some((unfinished, path.into(), overwrite)) })
+        Ok(Self { format, place, bytes, destination: Some(destination) })
     }
 
     /// The memory that it takes beyond a copy of the fields and small buffers.
@@ -93,15 +79,7 @@ impl TableWriter {
 
     /// Completes the table.
     pub fn finish(self) -> Result<()> {
-        let publish = |(unfinished, path, overwrite): (TempPath, PathBuf, bool)| {
-            std::fs::File::open(&unfinished)?.sync_all()?;
-            Ok(if overwrite { unfinished.persist(path) } else { unfinished.persist_noclobber(path) }?)
-        };
-        self.format.finish().and_then(|()| self.destination.map_or(Ok(()), publish)).map_err(|error| {
-            match error.kind() {
-                ErrorKind::AlreadyExists => Error::Exists { place: self.place },
-                _ => Error::io("write", self.place, error),
-            }
-        })
+        self.format.finish().map_err(|error| Error::io("write", self.place, error))?;
+        self.destination.map_or(Ok(()), OutputFile::finish)
     }
 }
