@@ -6,6 +6,7 @@ mod describe;
 pub mod html;
 pub mod popgen;
 mod qc;
+pub mod rna;
 
 pub use describe::describe;
 pub use qc::Qc;

@@ -5,15 +5,20 @@
 
 mod alleles;
 mod bits;
+mod eigen;
 mod exact;
 pub mod gpu;
 pub mod graph;
 mod kernel;
+mod math;
 mod scan;
+pub mod sparse;
 mod totals;
 
 pub use alleles::{AlleleCounter, AlleleCounts, OtherAllele};
+pub use eigen::symmetric_eigen;
 pub use exact::ExactSum;
 pub use kernel::{Backend, Cpu, Kernel};
+pub use math::ln_1p;
 pub use scan::{Scan, Shape};
 pub use totals::{ColumnTotals, Totaller, Totals};

@@ -1,0 +1,25 @@
+//! Kernels over the non-zeros of a stored matrix, from which no dense matrix is ever made.
+//!
+//! A [`Submatrix`] streams some rows and columns of an array into moments, rank sums or a [`SparseMatrix`].
+//! [`Weighted`] scales that on the fly for products and leading components.
+//!
+//! Every float sum takes its terms one by one in stored order, and threads share out the sums, never the terms
+//! of one. So no result depends on chunks, bands, tiles or threads.
+
+mod collect;
+mod components;
+mod gram;
+mod matrix;
+mod moments;
+mod projection;
+mod ranks;
+mod submatrix;
+mod weighted;
+
+pub use components::{Decomposition, Leading};
+pub use matrix::SparseMatrix;
+pub use moments::Moments;
+pub use projection::Projection;
+pub use ranks::{GroupRanks, Ranks};
+pub use submatrix::{Shares, Submatrix};
+pub use weighted::Weighted;

@@ -1,0 +1,82 @@
+//! The moments of each row, with no entry held.
+
+use cytearc_storage::{Context, Result};
+
+use super::submatrix::{Cost, PIECE, Reducer};
+use super::{Shares, Submatrix};
+use crate::math::ln_1p;
+
+/// Sums over the non-zeros of a row or a column.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Moments {
+    /// Their number.
+    pub count: u32,
+    /// Their sum.
+    pub sum: f64,
+    /// The sum of their squares.
+    pub squares: f64,
+    /// The sum of ln(1 + value).
+    pub logs: f64,
+}
+
+impl Moments {
+    /// The variance of `len` values, of which the others are zero. It is zero if only rounding makes them differ.
+    pub fn variance(&self, len: usize) -> f64 {
+        let (mean, mean_square) = (self.sum / len as f64, self.squares / len as f64);
+        let variance = mean_square - mean * mean;
+        if variance > 2.0 * f64::from(self.count) * f64::EPSILON * mean_square { variance } else { 0.0 }
+    }
+
+    /// Adds a value with its logarithm.
+    #[inline(always)]
+    pub(super) fn add(&mut self, value: f64, log: f64) {
+        self.count += 1;
+        self.sum += value;
+        self.squares += value * value;
+        self.logs += log;
+    }
+}
+
+impl Reducer for Shares<'_> {
+    /// The moments, and room for a piece.
+    type Band = (Vec<Moments>, Vec<f64>);
+
+    fn begin(&self, rows: usize) -> Self::Band {
+        (vec![Moments::default(); rows], vec![0.0; PIECE])
+    }
+
+    #[inline(always)]
+    fn add(&self, (moments, others): &mut Self::Band, row: usize, columns: &[u32], values: &mut [f64]) {
+        // Three loops, so that the middle one has nothing that keeps it from being vectorised.
+        for (total, &column) in others.iter_mut().zip(columns) {
+            *total = self.totals[column as usize];
+        }
+        for (value, other) in values.iter_mut().zip(others.iter_mut()) {
+            *value = self.scale * *value / *other;
+            *other = ln_1p(*value);
+        }
+        let mut sums = moments[row];
+        for (&value, &log) in values.iter().zip(others.iter()) {
+            sums.add(value, log);
+        }
+        moments[row] = sums;
+    }
+}
+
+impl Submatrix<'_> {
+    /// The moments of the `shares` in each stored row. They are zero for a row that does not belong.
+    pub fn moments(&self, shares: Shares, context: &Context) -> Result<Vec<Moments>> {
+        let mut all = vec![Moments::default(); self.rows.len()];
+        self.reduce(
+            &shares,
+            Cost { fixed: 0, per_row: 4 * size_of::<Moments>() as u64, per_entry: 0 },
+            &context.holding(size_of_val(&all[..]) as u64),
+            |(), rows, (moments, _)| (rows, moments),
+            |(rows, moments)| {
+                all[rows].copy_from_slice(&moments);
+                Ok(())
+            },
+        )?;
+        Ok(all)
+    }
+}
