@@ -1,8 +1,11 @@
+import json
 import os
 import tarfile
 from pathlib import Path
 
 import pytest
+from runs import Both, PeerRun, pipeline, planted_counts
+from support import convert
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +26,28 @@ def unpack(data, tmp_path_factory):
         return next(folder.iterdir())
 
     return unpacked
+
+
+@pytest.fixture(scope="session")
+def pbmc(data, tmp_path_factory):
+    """Real cells in our store, where CyteArc runs after us."""
+    store = tmp_path_factory.mktemp("pbmc") / "pbmc.zarr"
+    convert("counts", data / "counts/pbmc_1k_citeseq.h5", store)
+    ours = pipeline(store, "ours", "--set", "membership_strength=true")
+    return Both(store, ours, PeerRun(store, "theirs", params={"membership_strength": True}))
+
+
+@pytest.fixture(scope="session")
+def simulation(tmp_path_factory):
+    """Planted types and doublets in CyteArc's store, where we run after it."""
+    import cytearc as peer
+
+    folder = tmp_path_factory.mktemp("simulation")
+    source, store = folder / "cells.h5ad", folder / "cells.zarr"
+    planted_counts().write_h5ad(source)
+    peer.H5adToZarr(peer.H5adReader(str(source), feature_name_key="_index"), str(store), assay_name="RNA").dump()
+    genes = [f"G{gene}" for gene in range(100, 197)]
+    params = {"cell_cycle": {"s_genes": genes[:43], "g2m_genes": genes[43:]}, "membership_strength": True}
+    (folder / "params.json").write_text(json.dumps(params))
+    theirs = PeerRun(store, "theirs", params=params)
+    return Both(store, pipeline(store, "ours", "--params", folder / "params.json"), theirs)

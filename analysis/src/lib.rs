@@ -4,8 +4,10 @@
 
 mod describe;
 pub mod html;
+pub mod pipeline;
 pub mod popgen;
 mod qc;
+pub mod report;
 pub mod rna;
 
 pub use describe::describe;

@@ -38,4 +38,18 @@ pub fn print(text: impl std::fmt::Display) -> Result<()> {
     Stdout.write_all(format!("{text}\n").as_bytes()).map_err(|error| Error::io("write", "standard output", error))
 }
 
+/// Prints rows of text under a header, in aligned columns.
+pub fn print_table(header: &[&str], rows: &[Vec<String>]) -> Result<()> {
+    let header = [header.iter().map(|name| name.to_string()).collect()];
+    let all = || header.iter().chain(rows);
+    let width =
+        |column| all().filter_map(|row: &Vec<String>| row.get(column)).map(|cell: &String| cell.chars().count()).max();
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    all().try_for_each(|row| {
+        let line: String =
+            row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:0$}  ", width.min(200))).collect();
+        print(line.trim_end().replace(char::is_control, "\u{fffd}"))
+    })
+}
+
 pub use console::Stdout;

@@ -11,13 +11,22 @@ use cytearc_storage::{Context, DataType, Draft, Result, SparseRows};
 /// The most molecules in a cell.
 const DEPTH: usize = 6000;
 const MITOCHONDRIAL_GENES: usize = 13;
+const TYPES: usize = 8;
+/// The genes that mark each type.
+const MARKERS: usize = 60;
 
-/// Droplet-like counts: each cell draws its molecules from genes whose rates span orders of magnitude.
+/// Droplet-like counts: each cell draws its molecules from genes whose rates span orders of magnitude,
+/// and up to a tenth of them from the markers of its type.
 struct Droplets {
     cells: usize,
     genes: usize,
     /// Genes, each as often as its rate.
     urn: Vec<u32>,
+}
+
+fn type_of(cell: usize) -> usize {
+    // Later types are more common.
+    (mix(!(cell as u64)) as usize % (TYPES * TYPES)).isqrt()
 }
 
 impl RowSource for Droplets {
@@ -41,8 +50,13 @@ impl RowSource for Droplets {
         let mut counts = vec![0u16; self.genes];
         *out = SparseRows::from_rows(rows.map(|cell| {
             let mut random = fastrand::Rng::with_seed(mix(cell as u64));
-            (0..random.usize(DEPTH / 3..=DEPTH))
-                .for_each(|_| counts[self.urn[random.usize(..self.urn.len())] as usize] += 1);
+            let depth = random.usize(DEPTH / 3..=DEPTH);
+            let marking = random.usize(depth / 20..=depth / 10);
+            (marking..depth).for_each(|_| counts[self.urn[random.usize(..self.urn.len())] as usize] += 1);
+            for _ in 0..marking {
+                let marker = type_of(cell) * MARKERS + random.usize(..MARKERS).min(random.usize(..MARKERS));
+                counts[(MITOCHONDRIAL_GENES + marker) % self.genes] += 1;
+            }
             let (mut row, mut len) = (vec![(0, 0); DEPTH + 1], 0);
             for (gene, count) in (0..).zip(&mut counts) {
                 row[len] = (gene, std::mem::take(count));
@@ -55,6 +69,7 @@ impl RowSource for Droplets {
 }
 
 /// Writes a count store of `cells` by `genes`, of which there must be more than 13.
+/// The cell column `cell_type` has the planted types.
 pub fn counts(draft: Draft, cells: usize, genes: usize, options: &WriteOptions, context: &Context) -> Result<Written> {
     let mut random = fastrand::Rng::with_seed(1);
     let mut urn = Vec::new();
@@ -74,7 +89,10 @@ pub fn counts(draft: Draft, cells: usize, genes: usize, options: &WriteOptions, 
         features: vec![ColumnSource::from_text("ids", names)],
         matrix: &Droplets { cells, genes, urn },
     };
-    let cells = vec![ColumnSource::from_text("ids", (0..cells).map(|cell| format!("cell{cell}")))];
+    let cells = vec![
+        ColumnSource::from_text("ids", (0..cells).map(|cell| format!("cell{cell}"))),
+        ColumnSource::from_text("cell_type", (0..cells).map(|cell| format!("type{}", type_of(cell) + 1))),
+    ];
     Ok(counts::create(draft, cells, vec![assay], options, context)?.remove(0))
 }
 

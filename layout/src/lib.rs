@@ -8,6 +8,7 @@ mod policy;
 mod profile;
 mod resources;
 mod size;
+mod watch;
 
 pub use data_type::DataType;
 pub use geometry::CountLayout;
@@ -15,6 +16,7 @@ pub use policy::Policy;
 pub use profile::Profile;
 pub use resources::{OverBudget, Resources, detected_memory};
 pub use size::{ByteSize, parse_count, parse_memory};
+pub use watch::with_peak_memory;
 
 /// A setting that cannot be used. The message says what would do.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

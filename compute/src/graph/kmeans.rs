@@ -33,11 +33,13 @@ pub struct KMeans {
     /// Seeds the random choices.
     #[serde(alias = "rand_state")]
     pub seed: u64,
+    /// Whether a caller that has the choice takes [`fit_streamed`](Self::fit_streamed).
+    pub streamed: bool,
 }
 
 impl Default for KMeans {
     fn default() -> Self {
-        Self { centres: 1000, sampling: 0.1, batch: 10_000, seed: 4466 }
+        Self { centres: 1000, sampling: 0.1, batch: 10_000, seed: 4466, streamed: false }
     }
 }
 

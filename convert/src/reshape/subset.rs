@@ -82,11 +82,20 @@ pub fn subset(
 }
 
 impl Filter {
+    /// For each cell of a store, whether it meets the filter. `id_column` is as in [`SubsetOptions`].
+    pub fn cells(&self, store: &CountStore, id_column: Option<&str>, context: &Context) -> Result<Vec<bool>> {
+        self.flags(Ids::Cells(&store.cells), id_column, context)
+    }
+
     fn pick(&self, ids: Ids, options: &SubsetOptions, context: &Context) -> Result<Picks> {
+        Ok(Picks::flagged(&self.flags(ids, options.id_column.as_deref(), context)?))
+    }
+
+    fn flags(&self, ids: Ids, id_column: Option<&str>, context: &Context) -> Result<Vec<bool>> {
         let (table, noun) = (ids.table(), ids.noun());
         context.resources.admit(5 * table.rows() as u64, || format!("choosing among {} {noun}s", table.rows()))?;
         let mut kept = match &self.list {
-            Some(list) => read_id_list(list, ids, options.id_column.as_deref(), &context.holding(table.rows() as u64))?,
+            Some(list) => read_id_list(list, ids, id_column, &context.holding(table.rows() as u64))?,
             None => vec![true; table.rows()],
         };
         let names = table.names()?;
@@ -99,6 +108,6 @@ impl Filter {
                 return Err(Error::invalid(table.group.place(), problem));
             }
         }
-        Ok(Picks::flagged(&kept))
+        Ok(kept)
     }
 }

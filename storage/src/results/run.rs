@@ -33,15 +33,28 @@ pub(super) fn check_label(label: &str) -> Result<()> {
 }
 
 impl Results {
+    /// Refuses a label that is ill-formed, or that a finished run has.
+    pub fn check_free(&self, label: &str) -> Result<()> {
+        check_label(label)?;
+        self.find_group(RUNS, label)?.map_or(Ok(()), |_| Err(self.taken(label)))
+    }
+
+    fn taken(&self, label: &str) -> Error {
+        let remedy = "choose another, or free it with `cytearc runs --delete`";
+        Error::invalid(&self.place, format!("the label '{label}' is taken: {remedy}"))
+    }
+
     /// Takes a label that no run has.
     pub fn begin_run(&self, label: &str) -> Result<NewRun> {
         check_label(label)?;
-        let problem = match Draft::create(self.folder.join(RUNS).join(label), false, &self.context) {
-            Err(Error::Exists { .. }) => "is taken: choose another, or free it with `cytearc runs --delete`",
-            Err(Error::Busy { .. }) => "belongs to a run that is under way: choose another",
-            claimed => return claimed.map(NewRun).map_err(suggest_elsewhere),
-        };
-        Err(Error::invalid(&self.place, format!("the label '{label}' {problem}")))
+        Draft::create(self.folder.join(RUNS).join(label), false, &self.context).map(NewRun).map_err(|error| match error
+        {
+            Error::Exists { .. } => self.taken(label),
+            Error::Busy { .. } => {
+                Error::invalid(&self.place, format!("a run labelled '{label}' is under way: choose another label"))
+            }
+            other => suggest_elsewhere(other),
+        })
     }
 
     fn record(&self, label: &str) -> Result<Option<RunRecord>> {

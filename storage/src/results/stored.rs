@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use cytearc_codecs::Compressor;
 use cytearc_layout::DataType;
 use serde_json::Value;
@@ -86,25 +88,41 @@ impl Stored {
 
     /// Reads an array of numbers, in C order.
     pub fn numbers<T: Element>(&self, name: &str) -> Result<Vec<T>> {
-        self.read(name, T::DATA_TYPE, |values, band| values.extend_from_slice(band.as_slice()))
+        self.rows(name, 0..self.shape(name)?[0])
+    }
+
+    /// Reads some rows of an array of numbers.
+    pub fn rows<T: Element>(&self, name: &str, rows: Range<usize>) -> Result<Vec<T>> {
+        self.read(name, rows, T::DATA_TYPE, |values, band| values.extend_from_slice(band.as_slice()))
     }
 
     /// Reads a vector of booleans.
     pub fn flags(&self, name: &str) -> Result<Vec<bool>> {
-        self.read(name, DataType::Bool, |values, band| values.extend(band.bytes().iter().map(|&flag| flag != 0)))
+        let rows = 0..self.shape(name)?[0];
+        self.read(name, rows, DataType::Bool, |values, band| values.extend(band.bytes().iter().map(|&flag| flag != 0)))
     }
 
-    fn read<T>(&self, name: &str, data_type: DataType, append: impl Fn(&mut Vec<T>, &Numbers)) -> Result<Vec<T>> {
+    /// Goes chunk by chunk, so that the values are never held twice.
+    fn read<T>(
+        &self,
+        name: &str,
+        rows: Range<usize>,
+        data_type: DataType,
+        append: impl Fn(&mut Vec<T>, &Numbers),
+    ) -> Result<Vec<T>> {
         let array = self.group.array(name)?;
         let spec = array.spec();
         if spec.element.data_type() != Some(data_type) || spec.shape.is_empty() {
             return Err(Error::damaged(array.place(), format!("it is not an array of {data_type}")));
         }
-        let mut values = Vec::with_capacity(spec.shape.iter().product());
-        for band in 0..spec.grid()[0] {
-            if let Values::Numbers(band) = array.read_rows(spec.extent(0, band))? {
+        let mut values = Vec::with_capacity(rows.len() * spec.shape[1..].iter().product::<usize>());
+        let mut start = rows.start;
+        while start < rows.end {
+            let end = rows.end.min((start + 1).next_multiple_of(spec.chunks[0]));
+            if let Values::Numbers(band) = array.read_rows(start..end)? {
                 append(&mut values, &band);
             }
+            start = end;
         }
         Ok(values)
     }

@@ -2,8 +2,11 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use cytearc_analysis::Qc;
+use cytearc_analysis::pipeline::{Plan, Settings, Switch};
 use cytearc_analysis::popgen::{Statistic, WindowOptions, Windows};
-use cytearc_cli::{Common, count, print};
+use cytearc_analysis::report::{Report, STAGE_HEADER, stage_rows};
+use cytearc_cli::{Common, count, print, print_table};
+use cytearc_convert::export::OutputFile;
 use cytearc_convert::simulate;
 use cytearc_storage::counts::{CountStore, WriteOptions};
 use cytearc_storage::layout::ByteSize;
@@ -37,10 +40,13 @@ pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> 
     let folder = options.output.as_deref().unwrap_or(temporary.path());
     let demo = Demo { write: WriteOptions { profile: common.profile, ..Default::default() }, common, context };
     demo.counts(&folder.join("cells.zarr"), options.cells)?;
+    demo.pipeline(&folder.join("cells.zarr"), &folder.join("cells.html"))?;
     demo.genotypes(&folder.join("cohort.vcz"), options.variants)?;
     match &options.output {
-        Some(folder) => print(format!("\nThe stores are in {}: try `cytearc info` on them.", folder.display())),
-        None => print("\nTo keep the stores, add -o FOLDER."),
+        Some(folder) => {
+            print(format!("\nThe stores are in {}: try `cytearc info` on them, and open cells.html.", folder.display()))
+        }
+        None => print("\nTo keep the stores and the pipeline's report, add -o FOLDER."),
     }
 }
 
@@ -77,6 +83,18 @@ impl Demo<'_> {
         let mut table = self.common.table(None, &qc.cell_fields(), 3, context)?;
         table.push(&first.iter().flatten().map(|column| column.slice(0..column.len().min(3))).collect::<Vec<_>>())?;
         table.finish()
+    }
+
+    fn pipeline(&self, path: &Path, page: &Path) -> Result<()> {
+        let (page, context) = (OutputFile::create(page, self.common.overwrite)?, self.context);
+        let store = CountStore::open(path, context)?;
+        // Simulated genes have no cell-cycle names.
+        let settings = Settings { cell_cycle: Switch(None), ..Settings::default() };
+        let run = Plan::of(&store, &settings, None, context)?.run("demo", path, None)?;
+        let report = Report::new(&store, &run)?;
+        print(format!("\nThe pipeline, on eight planted types, took {}\n", report.sentences()[0]))?;
+        print_table(&STAGE_HEADER, &stage_rows(&run.record.stages))?;
+        page.finish_with(report.html(&[], context)?.as_bytes())
     }
 
     fn genotypes(&self, path: &Path, variants: usize) -> Result<()> {

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use cytearc_cli::print;
+use cytearc_cli::{print, print_table};
 use cytearc_storage::layout::ByteSize;
 use cytearc_storage::zarr::Group;
 use cytearc_storage::{Absent, Context, Result, choices};
@@ -55,14 +55,8 @@ pub fn describe(store: &Path, json: bool, context: &Context) -> Result<()> {
         print(format!("contigs: {}", choices(items(&found["contigs"]).map(|contig| plain(&contig["name"])))))?;
     }
     let header = ["path", "type", "shape", "chunks", "shards", "codecs"];
-    let arrays = items(&found["arrays"]).map(|array| header.map(|field| plain(&array[field])));
-    let rows: Vec<[String; 6]> = std::iter::once(header.map(String::from)).chain(arrays).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: [usize; 6] = std::array::from_fn(width);
-    print("")?;
-    rows.iter().try_for_each(|row| {
-        print(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end())
-    })
+    let rows = items(&found["arrays"]).map(|array| header.map(|field| plain(&array[field])).into());
+    print("").and_then(|()| print_table(&header, &rows.collect::<Vec<_>>()))
 }
 
 pub fn verify(store: &Path, context: &Context) -> Result<()> {

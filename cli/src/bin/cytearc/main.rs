@@ -3,7 +3,9 @@
 mod demo;
 mod doctor;
 mod info;
+mod pipeline;
 mod qc;
+mod report;
 mod windows;
 
 use std::path::PathBuf;
@@ -39,6 +41,12 @@ enum Command {
     },
     /// Statistics of each cell and each gene, from the counts
     Qc(qc::Options),
+    /// From counts to clusters, an embedding and markers, as a labelled run
+    Pipeline(Box<pipeline::Options>),
+    /// What a run did and found: as text, JSON, a page or tables
+    Report(report::Options),
+    /// List or delete the runs of a store
+    Runs(report::RunsOptions),
     /// Diversity and divergence in windows along the genome
     Windows(windows::Options),
     /// Write simulated counts and genotypes, and analyse them
@@ -53,6 +61,9 @@ fn main() -> ExitCode {
         Command::Info { store, json } => info::describe(&store, json, context),
         Command::Verify { store } => info::verify(&store, context),
         Command::Qc(options) => qc::run(&options, &common, context),
+        Command::Pipeline(options) => pipeline::run(*options, context),
+        Command::Report(options) => report::run(&options, &common, context),
+        Command::Runs(options) => report::runs(&options, context),
         Command::Windows(options) => windows::run(options, &common, context),
         Command::Doctor(options) => doctor::run(&options, context),
         Command::Demo(options) => demo::run(&options, &common, context),

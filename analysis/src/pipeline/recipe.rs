@@ -1,0 +1,108 @@
+//! The order of the stages, and what follows from switching one off.
+
+use std::rc::Rc;
+
+use cytearc_storage::counts::{CountStore, is_rna_kind};
+use cytearc_storage::{Context, Error, Result};
+use serde_json::json;
+
+use super::cells::marked;
+use super::{Counts, Output, Plan, Settings, Switch};
+
+impl<'a> Plan<'a> {
+    /// Plans the whole pipeline, on the cells that the settings mark and, if it is given, `subset` too.
+    pub fn of(store: &'a CountStore, settings: &Settings, subset: Option<&[bool]>, context: &Context) -> Result<Self> {
+        settings.check()?;
+        let assay = store.assay(settings.assay.as_deref())?;
+        let mut input = marked(store, &settings.cell_key)?;
+        if let Some(subset) = subset {
+            assert_eq!(subset.len(), input.len(), "a subset has a flag for each cell of the store");
+            input.iter_mut().zip(subset).for_each(|(marked, chosen)| *marked &= chosen);
+        }
+        let mut plan = Self::new(store, &assay, input, settings.filtering.0.as_ref(), context)?;
+        plan.record.settings = json!(settings);
+
+        let counts = plan.counts(assay)?;
+        let coordinates = plan.coordinates(&counts, settings)?;
+        let neighbours = plan.neighbours(&coordinates, &settings.neighbors);
+        let graph = plan.connectivity(&neighbours, &settings.connectivity);
+        if let Some(umap) = plan.unless_off("umap", &settings.umap) {
+            let centres = plan.centres(&coordinates, &settings.embedding_initialization);
+            plan.umap(&graph, &centres, umap);
+        }
+        let clusters = plan.clusters(&coordinates, &graph, settings);
+        if let Some(clusters) = plan.with_clusters("membership_strength", &settings.membership_strength, &clusters) {
+            plan.membership_strength(&graph, clusters);
+        }
+        if let Some(clusters) = plan.with_clusters("markers", &settings.markers, &clusters) {
+            plan.markers(&counts, clusters);
+        }
+        Ok(plan)
+    }
+
+    /// The settings of a stage that is on. One that is off is recorded as skipped.
+    fn unless_off<'s, T>(&mut self, name: &str, stage: &'s Switch<T>) -> Option<&'s T> {
+        if stage.0.is_none() {
+            self.skip(name, "off");
+        }
+        stage.0.as_ref()
+    }
+
+    fn with_clusters<'c, T>(
+        &mut self,
+        name: &str,
+        stage: &Switch<T>,
+        clusters: &'c Option<Output>,
+    ) -> Option<&'c Output> {
+        self.unless_off(name, stage)?;
+        if clusters.is_none() {
+            self.skip(name, "it needs leiden");
+        }
+        clusters.as_ref()
+    }
+
+    /// The stages from an assay's counts to the coordinates that its graph is built on.
+    fn coordinates(&mut self, counts: &Rc<Counts<'a>>, settings: &Settings) -> Result<Output> {
+        let assay = &counts.assay;
+        if !is_rna_kind(&assay.kind) {
+            let problem = format!("it is an assay of type {}, and the pipeline takes RNA: pass --assay", assay.kind);
+            return Err(Error::invalid(assay.group.place(), problem));
+        }
+        let summary = self.gene_summary(counts);
+        if let Some(cycle) = self.unless_off("cell_cycle", &settings.cell_cycle) {
+            self.cell_cycle(counts, &summary, cycle)?;
+        }
+        let genes = self.variable_genes(counts, &summary, &settings.hvg);
+        let matrix = self.normalize(counts, &genes, &settings.normalization);
+        let pca = self.pca(&matrix, &settings.pca);
+        match self.unless_off("doublets", &settings.doublets) {
+            Some(_) if settings.pca.dims == 0 => self.skip("doublets", "it needs principal components"),
+            Some(doublets) => {
+                self.doublets(&matrix, &pca, doublets, doublets.sample_column.as_slice(), &settings.neighbors)?;
+            }
+            None => {}
+        }
+        Ok(pca)
+    }
+
+    /// The stages that cluster a graph, and the output `clusters` unless Leiden is off.
+    fn clusters(&mut self, coordinates: &Output, graph: &Output, settings: &Settings) -> Option<Output> {
+        let leiden = self.unless_off("leiden", &settings.leiden).map(|own| (own, self.leiden(graph, own)));
+        if let Some(paris) = self.unless_off("paris", &settings.paris) {
+            self.paris(graph, paris);
+        }
+        let (leiden, candidates) = leiden?;
+        let is_chosen = |&resolution: &f64| candidates.len() == 1 || leiden.selected == Some(resolution);
+        let chosen = match leiden.partitions.iter().position(is_chosen) {
+            Some(at) => {
+                self.skip("cluster_selection", &format!("{} was chosen", candidates[at].name));
+                candidates[at].clone()
+            }
+            None => self.select_clusters(coordinates, &candidates, &settings.cluster_selection),
+        };
+        let clusters = self.alias("clusters", &chosen);
+        self.label_column("clusters", &clusters, "values");
+        self.record.columns.rotate_right(1);
+        Some(clusters)
+    }
+}

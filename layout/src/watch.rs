@@ -1,0 +1,44 @@
+//! How much memory the process really holds.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+const INTERVAL: Duration = Duration::from_millis(10);
+
+fn resident(system: &mut System) -> Option<u64> {
+    let pid = sysinfo::get_current_pid().ok()?;
+    let memory = ProcessRefreshKind::nothing().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, memory);
+    Some(system.process(pid)?.memory())
+}
+
+/// The most that the process has ever held, which only Linux tells.
+fn high_water() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
+    Some(kibibytes.parse::<u64>().ok()? << 10)
+}
+
+/// Runs `work`, and also returns the process's highest resident memory meanwhile, if the system tells.
+///
+/// It is sampled every 10 ms. On Linux, a peak that passes all earlier ones is never missed.
+pub fn with_peak_memory<T>(work: impl FnOnce() -> T) -> (T, Option<u64>) {
+    let before = high_water();
+    std::thread::scope(|scope| {
+        let (running, ended) = mpsc::channel::<()>();
+        let sampler = std::thread::Builder::new().spawn_scoped(scope, move || {
+            let mut system = System::new().ok()?;
+            let mut peak = resident(&mut system);
+            while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                peak = peak.max(resident(&mut system));
+            }
+            peak
+        });
+        let output = work();
+        drop(running);
+        let sampled = sampler.ok().and_then(|sampler| sampler.join().ok()).flatten();
+        (output, sampled.max(high_water().filter(|&after| Some(after) > before)))
+    })
+}
