@@ -72,3 +72,15 @@ pub(super) fn sample(len: usize, count: usize, random: &mut Rng) -> Vec<u32> {
 pub(super) fn spans(len: usize, step: usize) -> impl ExactSizeIterator<Item = std::ops::Range<usize>> + Send {
     (0..len).step_by(step).map(move |start| start..len.min(start.saturating_add(step)))
 }
+
+/// Asks for `values` to be brought into the cache.
+#[inline(always)]
+#[allow(unsafe_code, unused_variables)]
+pub(super) fn prefetch<T>(values: &[T]) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..size_of_val(values)).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has the instruction, and it neither faults nor changes memory.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(values.as_ptr().cast::<i8>().wrapping_add(offset)) }
+    }
+}

@@ -89,7 +89,8 @@ impl Blocks {
         Ok(Self { order, rates, starts, rows })
     }
 
+    /// A block past the last has none.
     pub fn rows(&self, block: usize) -> &[Row] {
-        &self.rows[self.starts[block]..self.starts[block + 1]]
+        self.starts.get(block + 1).map_or(&[], |&end| &self.rows[self.starts[block]..end])
     }
 }

@@ -3,8 +3,9 @@
 use fastrand::Rng;
 use fearless_simd::{f32x16, prelude::*};
 
-use super::blocks::{Blocks, LANES};
+use super::blocks::{Blocks, LANES, Row};
 use crate::graph::math::rough_power;
+use crate::graph::team::prefetch;
 
 const VECTORS: usize = LANES / 16;
 /// The rows whose targets are fetched at once.
@@ -43,30 +44,32 @@ impl<const D: usize> Epoch<'_, D> {
             owed[vector] = self.due(f32x16::from_slice(simd, &self.blocks.rates[first..][..16]) * self.negatives);
             most = most.max(owed[vector]);
         }
-        let (rows, pushes) = (self.blocks.rows(block), most.reduce_max() as usize);
-        let (mut pulled, mut pushed) = (0, 0);
         gathered.resize(FETCH, [[0.0; D]; LANES]);
-        for some in rows.chunks(FETCH) {
-            for (row, targets) in some.iter().zip(gathered.iter_mut()) {
+        for rows in self.blocks.rows(block).chunks(FETCH) {
+            for (row, targets) in rows.iter().zip(gathered.iter_mut()) {
                 for (target, &place) in targets.iter_mut().zip(&row.targets) {
                     *target = self.places[place as usize];
                 }
             }
-            for (row, targets) in some.iter().zip(gathered.iter()) {
+            for (row, targets) in rows.iter().zip(gathered.iter()) {
                 for (vector, own) in own.iter_mut().enumerate() {
                     let due = self.due(f32x16::from_slice(simd, &row.rates[16 * vector..][..16]));
                     self.pull(own, load(simd, &targets[16 * vector..]), due);
                 }
-                pulled += 1;
-                // The lanes take a run of places from a random one on, so each meets every cell equally often.
-                while pushed * rows.len() < pushes * pulled {
-                    let others = &self.places[random.u32(..self.blocks.order.len() as u32) as usize..][..LANES];
-                    for (vector, own) in own.iter_mut().enumerate() {
-                        let rate = owed[vector].simd_gt(pushed as f32).select(f32x16::splat(simd, self.rate), zero);
-                        self.push(own, load(simd, &others[16 * vector..]), rate);
-                    }
-                    pushed += 1;
-                }
+            }
+        }
+        // Repulsion comes last, or the pull of places that have not yet moved would hold each cluster back.
+        // The lanes take a run of places from a random one on, so each meets every cell equally often.
+        let mut draw = || &self.places[random.u32(..self.blocks.order.len() as u32) as usize..][..LANES];
+        let (mut coming, mut rows) = (draw(), self.blocks.rows(block + 1).iter());
+        for pushed in 0..most.reduce_max() as usize {
+            let others = std::mem::replace(&mut coming, draw());
+            let row = rows.next().map_or(&[][..], bytemuck::bytes_of).as_chunks::<{ size_of::<Row>() / VECTORS }>().0;
+            for (vector, own) in own.iter_mut().enumerate() {
+                prefetch(&coming[16 * vector..][..16]);
+                row.get(vector).into_iter().for_each(|bytes| prefetch(bytes));
+                let rate = owed[vector].simd_gt(pushed as f32).select(f32x16::splat(simd, self.rate), zero);
+                self.push(own, load(simd, &others[16 * vector..]), rate);
             }
         }
         for (own, next) in own.iter().zip(next.chunks_exact_mut(16)) {
