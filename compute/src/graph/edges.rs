@@ -1,7 +1,7 @@
 //! Graphs with the same number of edges from every cell, and their undirected forms.
 
 use super::Checked;
-use super::team::Team;
+use super::team::{Team, prefetch};
 
 /// Each cell's nearest others, nearest first.
 #[derive(Debug, Clone, PartialEq)]
@@ -139,6 +139,17 @@ impl Network {
     #[inline(always)]
     pub fn of(&self, node: usize) -> &[Edge] {
         &self.edges[self.starts[node]..self.starts[node + 1]]
+    }
+
+    /// The edges of `nodes[at]`, while those of later ones are brought into the cache.
+    #[inline(always)]
+    pub fn along(&self, nodes: &[u32], at: usize) -> &[Edge] {
+        if let Some(&[soon, .., later]) = nodes.get(at + 4..at + 9) {
+            prefetch(&self.starts[later as usize..][..1]);
+            let edges = self.of(soon as usize);
+            prefetch(&edges[..edges.len().min(48)]);
+        }
+        self.of(nodes[at] as usize)
     }
 
     /// The weight of each node's edges.

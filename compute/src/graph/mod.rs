@@ -28,6 +28,8 @@ mod silhouette;
 mod start;
 mod tally;
 mod team;
+#[cfg(test)]
+mod tests;
 mod umap;
 
 pub use connectivity::Connectivity;

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use cytearc_storage::{Error, Result};
 use fearless_simd::{dispatch, f32x16, prelude::*, u32x16};
 
-use super::team::Team;
+use super::team::{Team, prefetch};
 
 /// The points in a panel, which holds them an axis to a [`Line`].
 pub(crate) const WIDTH: usize = 32;
@@ -71,7 +71,13 @@ impl<'a> Points<'a> {
     }
 
     pub(crate) fn pick(self, chosen: &[u32]) -> impl ExactSizeIterator<Item = &'a [f32]> {
-        chosen.iter().map(move |&at| self.row(at as usize))
+        chosen.iter().enumerate().map(move |(step, &at)| {
+            chosen
+                .get(step + 8)
+                .into_iter()
+                .for_each(|&later| prefetch(&self.row(later as usize)[..self.dims.min(64)]));
+            self.row(at as usize)
+        })
     }
 
     pub(super) fn gather(&self, chosen: &[u32]) -> Vec<f32> {
@@ -135,8 +141,8 @@ pub(super) fn squares<S: Simd, const N: usize>(simd: S, panel: &[Line], others: 
 /// Four rows from `first` on, which is what keeps [`squares`] busy. Past the end the last is repeated.
 #[inline(always)]
 pub(super) fn four<'a>(points: Points<'a>, first: usize, len: usize) -> [&'a [f32]; 4] {
-    let last = len - 1;
-    [first, last.min(first + 1), last.min(first + 2), last.min(first + 3)].map(|at| points.row(at))
+    let row = |offset: usize| points.row((first + offset).min(len - 1));
+    [row(0), row(1), row(2), row(3)]
 }
 
 #[inline(always)]

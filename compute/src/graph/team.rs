@@ -78,7 +78,7 @@ pub(super) fn spans(len: usize, step: usize) -> impl ExactSizeIterator<Item = st
 #[allow(unsafe_code, unused_variables)]
 pub(super) fn prefetch<T>(values: &[T]) {
     #[cfg(target_arch = "x86_64")]
-    for offset in (0..size_of_val(values)).step_by(64) {
+    for offset in (0..size_of_val(values) + values.as_ptr().addr() % 64).step_by(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         // SAFETY: every x86-64 processor has the instruction, and it neither faults nor changes memory.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(values.as_ptr().cast::<i8>().wrapping_add(offset)) }

@@ -14,6 +14,9 @@ use super::{Checked, Graph, invalid, require};
 
 /// The randomness of the refinement, in mean edge weights.
 const RANDOMNESS: f64 = 0.01;
+/// On more nodes than this, the first of several iterations merges after two sweeps. Growing clusters node by node
+/// takes dozens, and ends at a lower modularity.
+const LARGE: usize = 200_000;
 
 /// The parameters of Leiden.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -94,7 +97,12 @@ impl Leiden {
                     Level { network: &network, volumes: &volumes, chance: (resolution / total).min(1e100), team };
                 let mut labels: Vec<u32> = (0..cells as u32).collect();
                 for iteration in 0..self.iterations {
-                    labels = base.improve(labels, randomness, random(self.seed, iteration as u64).u64(..));
+                    labels = base.improve(
+                        labels,
+                        iteration == 0 && self.iterations > 1,
+                        randomness,
+                        random(self.seed, iteration as u64).u64(..),
+                    );
                     context.progress.advance(1);
                 }
                 let clusters = rank_by_size(&mut labels);
@@ -116,12 +124,13 @@ fn worker_bytes(cells: usize, k: usize) -> u64 {
 
 impl Level<'_> {
     /// One run of the algorithm from `labels`.
-    fn improve(self, mut labels: Vec<u32>, randomness: f64, seed: u64) -> Vec<u32> {
+    fn improve(self, mut labels: Vec<u32>, first: bool, randomness: f64, seed: u64) -> Vec<u32> {
         let (mut random, mut merged) = (random(seed, 0), None::<(Network, Vec<f64>)>);
         let mut node_of: Vec<u32> = (0..labels.len() as u32).collect();
         loop {
             let level = merged.as_ref().map_or(self, |(network, volumes)| Level { network, volumes, ..self });
-            level.move_nodes(&mut labels, &mut random);
+            let sweeps = if first && labels.len() > LARGE { 2 } else { usize::MAX };
+            level.move_nodes(&mut labels, sweeps, &mut random);
             let clusters = renumber(&mut labels);
             if clusters == labels.len() {
                 break;
@@ -146,7 +155,7 @@ impl Level<'_> {
         let work = |tally: &mut Tally<f64>, span: std::ops::Range<usize>| {
             let (mut ends, mut edges) = (Vec::with_capacity(span.len()), Vec::new());
             for part in span {
-                let rows = groups.of(part).iter().map(|&node| old.of(node as usize));
+                let rows = groups.span(part).map(|at| old.along(&groups.members, at));
                 let keys = rows.clone().map(<[Edge]>::len).sum::<usize>().min(count);
                 tally.count(keys, rows.flatten().map(|edge| (parts[edge.to as usize], f64::from(edge.weight))));
                 let outward = tally.sums().filter(|&(to, _)| to as usize != part);

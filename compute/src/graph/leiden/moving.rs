@@ -1,15 +1,13 @@
 //! Moving nodes to better clusters.
 //!
-//! All threads propose moves for a batch of the queue, and one makes them in order. A proposal is made anew if a
+//! All threads propose moves for a batch of the queued nodes, and one makes them in order. A proposal is made anew if a
 //! neighbour has moved since, so every move raises the modularity.
-
-use std::collections::VecDeque;
 
 use fastrand::Rng;
 
 use super::Level;
 use crate::graph::tally::Tally;
-use crate::graph::team::spans;
+use crate::graph::team::prefetch;
 
 /// A batch is this fraction of the nodes, so that few of its proposals go stale.
 const BATCHES: usize = 48;
@@ -18,14 +16,9 @@ const ITEM: usize = 1024;
 /// The target that stands for a new cluster.
 const ALONE: u32 = u32::MAX;
 
-#[derive(Clone, Copy, PartialEq)]
-#[repr(u8)]
-enum State {
-    Idle,
-    Queued,
-    Proposed,
-    Stale,
-}
+/// The bits of a node's state. With both, its proposal is stale.
+const QUEUED: u8 = 1;
+const PROPOSED: u8 = 2;
 
 #[derive(Clone, Copy, Default)]
 struct Move {
@@ -42,6 +35,16 @@ struct Clusters<'a> {
 }
 
 impl Clusters<'_> {
+    /// Brings into the cache what the nodes after `nodes[at]` will need.
+    #[inline(always)]
+    fn expect(&self, nodes: &[u32], at: usize) {
+        if at + 3 < nodes.len() {
+            for edge in self.level.network.along(nodes, at + 3) {
+                prefetch(&self.labels[edge.to as usize..][..1]);
+            }
+        }
+    }
+
     #[inline(always)]
     fn propose(&self, node: usize, tally: &mut Tally<f64>) -> Move {
         let (edges, own, volume) = (self.level.network.of(node), self.labels[node], self.level.volumes[node]);
@@ -68,8 +71,8 @@ impl Clusters<'_> {
 }
 
 impl Level<'_> {
-    /// Moves nodes until none that was disturbed can gain. Labels are below the number of nodes.
-    pub(super) fn move_nodes(&self, labels: &mut [u32], random: &mut Rng) {
+    /// Moves nodes until none that was disturbed can gain, or for a number of `sweeps`. Labels are below the number of nodes.
+    pub(super) fn move_nodes(&self, labels: &mut [u32], sweeps: usize, random: &mut Rng) {
         let len = labels.len();
         let (mut volumes, mut sizes) = (vec![0.0; len], vec![0; len]);
         for (&label, volume) in labels.iter().zip(self.volumes) {
@@ -82,28 +85,36 @@ impl Level<'_> {
         // Short runs in a random order read memory nearly as well as one sweep.
         let mut runs: Vec<u32> = (0..len.div_ceil(run_len(len)) as u32).collect();
         random.shuffle(&mut runs);
-        let mut queue = VecDeque::with_capacity(len);
-        for first in runs.into_iter().map(|run| run as usize * run_len(len)) {
-            queue.extend(first as u32..len.min(first + run_len(len)) as u32);
-        }
-        let (mut states, mut tally) = (vec![State::Queued; len], Tally::default());
+        let (mut states, mut tally) = (vec![QUEUED; len], Tally::default());
         let (mut batch, mut proposals) = (Vec::new(), Vec::new());
-
-        while !queue.is_empty() {
+        // The runs are swept round and round, until a whole sweep finds nothing queued.
+        let mut sweep = runs.iter().cycle().take(sweeps.saturating_mul(runs.len()));
+        loop {
             batch.clear();
-            batch.extend(queue.drain(..queue.len().min((len / BATCHES).max(ITEM))));
-            let ahead = batch.len() > ITEM;
-            batch.iter().for_each(|&node| states[node as usize] = if ahead { State::Proposed } else { State::Stale });
+            for &run in sweep.by_ref().take(runs.len()) {
+                let first = run as usize * run_len(len);
+                let nodes = first..len.min(first + run_len(len));
+                batch.extend(nodes.filter(|&node| states[node] == QUEUED).map(|node| node as u32));
+                if batch.len() >= (len / BATCHES).max(ITEM) {
+                    break;
+                }
+            }
+            if batch.is_empty() {
+                return;
+            }
+            let ahead = batch.len() > 3 * ITEM / 2;
+            batch.iter().for_each(|&node| states[node as usize] = if ahead { PROPOSED } else { PROPOSED | QUEUED });
             proposals.resize(batch.len(), Move::default());
             if ahead {
-                self.team.each(spans(batch.len(), ITEM).zip(proposals.chunks_mut(ITEM)), |tally, (span, proposals)| {
-                    for (proposal, &node) in proposals.iter_mut().zip(&batch[span]) {
-                        *proposal = clusters.propose(node as usize, tally);
+                self.team.each(batch.chunks(ITEM).zip(proposals.chunks_mut(ITEM)), |tally, (nodes, proposals)| {
+                    for (at, proposal) in proposals.iter_mut().enumerate() {
+                        clusters.expect(nodes, at);
+                        *proposal = clusters.propose(nodes[at] as usize, tally);
                     }
                 });
             }
             for (node, &early) in batch.iter().map(|&node| node as usize).zip(&proposals) {
-                let stale = std::mem::replace(&mut states[node], State::Idle) == State::Stale;
+                let stale = std::mem::take(&mut states[node]) != PROPOSED;
                 let proposal = if stale { clusters.propose(node, &mut tally) } else { early };
                 if !clusters.gains(node, proposal) {
                     continue;
@@ -122,14 +133,8 @@ impl Level<'_> {
                 clusters.labels[node] = target;
                 clusters.sizes[target as usize] += 1;
                 clusters.volumes[target as usize] += self.volumes[node];
-                for edge in self.network.of(node) {
-                    let state = &mut states[edge.to as usize];
-                    if *state == State::Proposed {
-                        *state = State::Stale;
-                    } else if (*state == State::Idle) & (clusters.labels[edge.to as usize] != target) {
-                        *state = State::Queued;
-                        queue.push_back(edge.to);
-                    }
+                for other in self.network.of(node).iter().map(|edge| edge.to as usize) {
+                    states[other] |= u8::from((states[other] >= PROPOSED) | (clusters.labels[other] != target));
                 }
             }
         }

@@ -57,19 +57,18 @@ impl Level<'_> {
         joined.iter_mut().zip(0..).for_each(|(part, at)| *part = at);
         parts.clear();
         parts.reserve_exact(members.len());
-        parts.extend(members.iter().map(|&node| {
-            let within = self.network.of(node as usize).iter().filter(|edge| local(edge.to) < members.len());
+        parts.extend(members.iter().enumerate().map(|(at, &node)| {
+            let within = self.network.along(members, at).iter().filter(|edge| local(edge.to) < members.len());
             Part { volume: self.volumes[node as usize], outward: within.map(|edge| edge.weight).sum(), grown: false }
         }));
         let total: f64 = parts.iter().map(|part| part.volume).sum();
         let well_connected = |part: &Part| f64::from(part.outward) >= self.chance * part.volume * (total - part.volume);
 
-        for (at, &node) in members.iter().enumerate() {
-            let own = parts[at];
+        for at in 0..members.len() {
+            let (own, edges) = (parts[at], self.network.along(members, at));
             if own.grown || !well_connected(&own) {
                 continue;
             }
-            let edges = self.network.of(node as usize);
             let within = edges.iter().filter_map(|edge| Some((*joined.get(local(edge.to))?, f64::from(edge.weight))));
             tally.count(edges.len(), within);
             let gain = |part: u32, weight: f64| weight - self.chance * own.volume * parts[part as usize].volume;

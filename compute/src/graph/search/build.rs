@@ -16,13 +16,16 @@ const TRAINING: usize = 24;
 const ROUNDS: usize = 4;
 /// A cell is cut up if it has more than this many times its share, as equal points do.
 const OVERSIZE: usize = 8;
-/// The points whose exact neighbours set the reach.
-const PROBES: usize = 1536;
 /// The least reach, for rare kinds of points that the sample misses.
 const LEAST_REACH: f32 = 0.1;
 
 fn planned_cells(len: usize) -> usize {
     (2 * len.isqrt()).min(len / 128).max(1)
+}
+
+/// The points whose exact neighbours set the reach. With more neighbours, fewer tell as much.
+fn probes(k: usize) -> usize {
+    (16_896 / k.max(1)).clamp(576, 4096)
 }
 
 pub(super) fn most_cells(len: usize) -> usize {
@@ -31,7 +34,7 @@ pub(super) fn most_cells(len: usize) -> usize {
 
 pub(super) fn bytes(len: usize, dims: usize, k: usize) -> u64 {
     let cells = most_cells(len);
-    let probing = if len > EXACT_UP_TO { 8 * PROBES * k } else { 0 };
+    let probing = if len > EXACT_UP_TO { 8 * probes(k) * k } else { 0 };
     ((len + WIDTH * cells) * (4 * dims + 8) + 12 * len + (cells + WIDTH) * (12 * dims + 32) + probing) as u64
 }
 
@@ -61,7 +64,8 @@ impl<'a> Index<'a> {
         let mut index = Self::around(points, k, Points::derived(&centres, dims), team);
         context.progress.advance(1);
         if len > EXACT_UP_TO && search.recall < 1.0 {
-            index.reach = index.needed_reach(&sample(len, PROBES, &mut random), search.recall, team).max(LEAST_REACH);
+            index.reach =
+                index.needed_reach(&sample(len, probes(k), &mut random), search.recall, team).max(LEAST_REACH);
         }
         log::debug!("{}: {} cells, reach {}", step(len, dims, k), index.cells.len(), index.reach);
         Ok(index)
@@ -116,13 +120,14 @@ impl<'a> Index<'a> {
         keys.truncate(self.cells.len());
         keys[home] = home as u64;
         keys.sort_unstable();
+        let squares = keys.iter().map(|key| f32::from_bits(((key >> 32) as u32).saturating_sub(1))).collect();
         let cells: Vec<u32> = keys.into_iter().map(|key| key as u32).collect();
         let mut met = 0;
         let enough = cells.iter().position(|&cell| {
             met += self.cells[cell as usize].len as usize;
             met >= (4 * (self.k + 1 + SPARE)).max(1024)
         });
-        Route { certain: enough.map_or(cells.len(), |last| last + 1), cells }
+        Route { certain: enough.map_or(cells.len(), |last| last + 1), cells, squares }
     }
 
     /// The reach at which `probes` find a share `recall` of their true neighbours.
@@ -136,13 +141,14 @@ impl<'a> Index<'a> {
             }
         }
         let (keep, mut needed) = (self.k + 1, Vec::with_capacity(probes.len() * (self.k + 1)));
-        let everywhere = Route { cells: (0..self.cells.len() as u32).collect(), certain: self.cells.len() };
+        let everywhere = self.route(0, team);
         let work = |scanner: &mut Scanner, (probes, homes): (&[u32], &[usize])| {
             scanner.search(self, probes, &everywhere, keep, f32::INFINITY, team);
             let mut needed = Vec::new();
             for ((&probe, &home), truth) in probes.iter().zip(homes).zip(scanner.found().chunks(keep)) {
                 let mut route = self.route(home, team);
                 route.cells.truncate(route.certain);
+                route.squares.truncate(route.certain);
                 scanner.search(self, &[probe], &route, keep, 0.0, team);
                 let square = |cell: u32| exact_square(self.points.row(probe as usize), self.centre(cell));
                 let (radius, own) = (f64::from(scanner.radius(0)), square(home as u32));

@@ -60,7 +60,7 @@ impl Search {
 }
 
 fn worker_bytes(len: usize, dims: usize, k: usize) -> u64 {
-    (GROUP.min(len + WIDTH) * (12 * dims + 52 * k + 1200) + 64 * build::most_cells(len) + (1 << 16)) as u64
+    (GROUP.min(len + WIDTH) * (12 * dims + 56 * k + 1200) + 64 * build::most_cells(len) + (1 << 16)) as u64
 }
 
 /// Some points around a centre.
@@ -83,6 +83,8 @@ pub(crate) struct Group {
 #[derive(Default)]
 pub(crate) struct Route {
     pub cells: Vec<u32>,
+    /// The squared distances of their centres from the first.
+    pub squares: Vec<f32>,
     pub certain: usize,
 }
 
@@ -116,11 +118,12 @@ impl Index<'_> {
         let keep = len.min(k + 1 + SPARE);
         let rank = |ids: &[u32], slots: &[u32]| {
             let (mut ranked, mut row) = (Vec::with_capacity(ids.len() * k), Vec::with_capacity(keep));
-            for (&id, slots) in ids.iter().zip(slots.chunks(keep)) {
-                let square = |other: u32| exact_square(self.points.row(id as usize), self.points.row(other as usize));
-                let others = slots.iter().map(|&slot| self.ids[slot as usize]).filter(|&other| other != id);
+            let found: Vec<u32> = slots.iter().map(|&slot| self.ids[slot as usize]).collect();
+            let mut candidates = found.iter().zip(self.points.pick(&found));
+            for (id, own) in ids.iter().zip(self.points.pick(ids)) {
+                let others = candidates.by_ref().take(keep).filter(|&(other, _)| other != id);
                 row.clear();
-                row.extend(others.map(|other| (square(other).to_bits(), other)));
+                row.extend(others.map(|(&other, point)| (exact_square(own, point).to_bits(), other)));
                 row.sort_unstable();
                 ranked.extend(row[..k].iter().map(|&(square, other)| (other, f64::from_bits(square).sqrt() as f32)));
             }
@@ -201,6 +204,7 @@ impl Index<'_> {
         })
     }
 
+    #[inline(always)]
     fn centre(&self, cell: u32) -> &[f32] {
         Points::derived(&self.centres, self.points.dims()).row(cell as usize)
     }

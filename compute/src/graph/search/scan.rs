@@ -22,9 +22,9 @@ pub(super) struct Scanner {
     panels: Vec<Line>,
     /// For each query, the squared distance within which a centre must lie.
     bounds: Vec<Line>,
-    /// The queries that meet the cell at hand, with their squared distances to its centre.
-    chosen: Vec<(u32, f32)>,
-    /// Their offsets from it, times -2.
+    /// The queries that meet each of four cells, with their squared distances to its centre.
+    chosen: [Vec<(u32, f32)>; 4],
+    /// Their offsets from the one at hand, times -2.
     offsets: Vec<f32>,
     scores: Vec<[Line; TILE]>,
 }
@@ -55,46 +55,59 @@ impl Scanner {
 
     #[inline(always)]
     fn walk<S: Simd>(&mut self, simd: S, index: &Index, route: &Route, reach: f32) {
-        let dims = index.points.dims();
-        for (step, &cell) in route.cells.iter().enumerate() {
-            if step == route.certain && reach.is_finite() {
-                self.lists.trim_all(simd);
-                for query in 0..self.lists.limits.len() {
-                    let (panel, lane) = (query / WIDTH, query % WIDTH);
-                    if lane == 0 {
-                        [self.bounds[panel]] =
-                            squares(simd, &self.panels[panel * dims..][..dims], [index.centre(route.cells[0])]);
+        let (certain, mut others) = route.cells.split_at(route.certain);
+        for stage in 0..2 {
+            for cells in if stage == 0 { certain } else { others }.chunks(4) {
+                let last = cells.len() - 1;
+                let centre = |at: usize| index.centre(cells[last.min(at)]);
+                self.choose(simd, [centre(0), centre(1), centre(2), centre(3)]);
+                for (at, &cell) in cells.iter().enumerate() {
+                    if !self.chosen[at].is_empty() {
+                        self.meet(simd, index, cell, at);
                     }
-                    self.bounds[panel].0[lane] = reach.mul_add(self.radius(query), self.bounds[panel].0[lane]);
                 }
-                bytemuck::cast_slice_mut(&mut self.bounds)[self.lists.limits.len()..].fill(f32::NEG_INFINITY);
             }
-            self.choose(simd, index.centre(cell));
-            if !self.chosen.is_empty() {
-                self.meet(simd, index, cell);
-            }
-        }
-        self.lists.trim_all(simd);
-    }
-
-    #[inline(always)]
-    fn choose<S: Simd>(&mut self, simd: S, centre: &[f32]) {
-        self.chosen.clear();
-        for (at, (panel, bounds)) in self.panels.chunks_exact(centre.len()).zip(&self.bounds).enumerate() {
-            let [line] = squares(simd, panel, [centre]);
-            let within = line.half(simd, 0).simd_lt(bounds.half(simd, 0)).to_bitmask()
-                | line.half(simd, 1).simd_lt(bounds.half(simd, 1)).to_bitmask() << 16;
-            for lane in set_bits(within) {
-                self.chosen.push(((at * WIDTH + lane) as u32, line.0[lane % WIDTH]));
+            self.lists.trim_all(simd);
+            if stage == 0 && reach.is_finite() {
+                let horizon = self.narrow(simd, index.centre(route.cells[0]), reach);
+                others = &others[..route.squares[route.certain..].partition_point(|&square| square <= horizon)];
             }
         }
     }
 
+    /// Sets the bounds, and returns a squared distance from `home` beyond which no centre is within any.
     #[inline(always)]
-    fn meet<S: Simd>(&mut self, simd: S, index: &Index, cell: u32) {
+    fn narrow<S: Simd>(&mut self, simd: S, home: &[f32], reach: f32) -> f32 {
+        let mut horizon = 0f32;
+        for (at, panel) in self.panels.chunks_exact(home.len()).enumerate() {
+            let [own] = squares(simd, panel, [home]);
+            for (lane, query) in (at * WIDTH..self.lists.limits.len()).take(WIDTH).enumerate() {
+                self.bounds[at].0[lane] = reach.mul_add(self.radius(query), own.0[lane]);
+                horizon = horizon.max(own.0[lane].sqrt() + self.bounds[at].0[lane].sqrt());
+            }
+        }
+        1.01 * horizon * horizon
+    }
+
+    #[inline(always)]
+    fn choose<S: Simd>(&mut self, simd: S, centres: [&[f32]; 4]) {
+        self.chosen.iter_mut().for_each(Vec::clear);
+        for (at, (panel, bounds)) in self.panels.chunks_exact(centres[0].len()).zip(&self.bounds).enumerate() {
+            for (line, chosen) in squares(simd, panel, centres).iter().zip(&mut self.chosen) {
+                let within = line.half(simd, 0).simd_lt(bounds.half(simd, 0)).to_bitmask()
+                    | line.half(simd, 1).simd_lt(bounds.half(simd, 1)).to_bitmask() << 16;
+                for lane in set_bits(within) {
+                    chosen.push(((at * WIDTH + lane) as u32, line.0[lane % WIDTH]));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn meet<S: Simd>(&mut self, simd: S, index: &Index, cell: u32, which: usize) {
         let (centre, cell) = (index.centre(cell), index.cells[cell as usize]);
-        let dims = centre.len();
-        for (offsets, &(query, _)) in self.offsets.chunks_exact_mut(dims).zip(&self.chosen) {
+        let (dims, chosen) = (centre.len(), &self.chosen[which]);
+        for (offsets, &(query, _)) in self.offsets.chunks_exact_mut(dims).zip(chosen) {
             for ((offset, value), middle) in offsets.iter_mut().zip(&self.rows[query as usize * dims..]).zip(centre) {
                 *offset = -2.0 * (value - middle);
             }
@@ -103,7 +116,7 @@ impl Scanner {
         let panels = &index.panels[first * (dims + 1)..][..count * (dims + 1)];
         let span = (2048 / dims).clamp(1, SPAN);
         for (panels, first) in panels.chunks(span * (dims + 1)).zip((first..).step_by(span)) {
-            for (tile, offsets) in self.chosen.chunks(TILE).zip(self.offsets.chunks_exact(TILE * dims)) {
+            for (tile, offsets) in chosen.chunks(TILE).zip(self.offsets.chunks_exact(TILE * dims)) {
                 let (mut lengths, mut limits) = ([0.0; TILE], [f32::NEG_INFINITY; TILE]);
                 for (row, &(query, length)) in tile.iter().enumerate() {
                     (lengths[row], limits[row]) = (length, self.lists.limits[query as usize]);
