@@ -67,7 +67,7 @@ def cohort(tmp_path_factory):
 
 def test_the_doctor_finds_no_difference(double):
     report = cytearc("doctor", "--gpu", "--alleles", "100M", env=double.env()).stdout
-    assert "Test double" in report and "216 inputs" in report and "count_alleles" in report
+    assert "Test double" in report and "222 inputs" in report and "count_alleles" in report and "nearest" in report
     assert (double.counts()[["LZ4", "Zstd", "Deflate"]] > 100).all()
 
 

@@ -21,6 +21,8 @@ template <typename T> T __shfl_down_sync(unsigned, T value, unsigned lanes) {
 }
 
 template <typename T> T atomicAdd(T* total, T value) { return (*total += value) - value; }
+static float __fmaf_rn(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+static float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 static int __popc(unsigned word) { return __builtin_popcount(word); }
 static int __ffs(int word) { return __builtin_ffs(word); }
 static int __ffsll(long long word) { return __builtin_ffsll(word); }

@@ -60,6 +60,8 @@ impl Lane {
     pub fn host(&mut self) -> Result<&mut [u8]> { match *self {} }
     pub fn address(&self, _: usize) -> u64 { match *self {} }
     pub fn upload(&mut self, _: Range<usize>) -> Result<()> { match *self {} }
+    pub fn upload_to(&mut self, _: Range<usize>, _: usize) -> Result<()> { match *self {} }
+    pub fn download_from(&mut self, _: Range<usize>, _: usize) -> Result<()> { match *self {} }
     pub fn download(&mut self, _: Range<usize>) -> Result<()> { match *self {} }
     pub fn zero(&mut self, _: Range<usize>) -> Result<()> { match *self {} }
     pub fn temp_bytes(&self, _: Codec, _: &[u64]) -> Result<usize> { match *self {} }

@@ -10,7 +10,8 @@ use cytearc_storage::zarr::Array;
 use cytearc_storage::{Context, Device, Draft, Error, Result};
 
 use super::example::Size;
-use super::{GpuKernel, Plan, failure};
+use super::{GpuKernel, Plan, failure, search};
+use crate::graph::team::Team;
 use crate::{AlleleCounter, Cpu, Scan, Totaller};
 
 const COMPRESSORS: [Compressor; 9] = [
@@ -87,11 +88,13 @@ pub(super) fn check_first_use<K: GpuKernel>(array: &Array, context: &Context) ->
 /// Returns the number of inputs.
 pub fn check_all(context: &Context) -> Result<usize> {
     let checks = [check::<AlleleCounter>, check::<Totaller>];
-    let count = checks.len() * COMPRESSORS.len() * SEEDS as usize;
+    let count = checks.len() * COMPRESSORS.len() * SEEDS as usize + search::SEEDS as usize;
     context.progress.begin("checking the GPU", count as u64);
     for (check, compressor) in checks.into_iter().flat_map(|check| COMPRESSORS.map(|compressor| (check, compressor))) {
         (0..SEEDS).try_for_each(|seed| check(seed, compressor, context).map(|()| context.progress.advance(1)))?;
     }
+    let team = Team::new(context, 0, 0, || "checking the GPU".into())?;
+    (0..search::SEEDS).try_for_each(|seed| search::check(seed, team, context).map(|()| context.progress.advance(1)))?;
     Ok(count)
 }
 
@@ -107,13 +110,14 @@ pub struct Timing {
 }
 
 /// Times every kernel on both devices, over stores in the spill folder, and fails on any difference.
-/// The genotypes are about `alleles` in all, and the counts a fiftieth of that.
+/// The genotypes are about `alleles` in all, the counts a fiftieth of that, and the points a 200,000th.
 pub fn time_all(alleles: usize, context: &Context) -> Result<Vec<Timing>> {
     Ok(vec![
         time::<AlleleCounter>(alleles, Compressor::BLOSC_LZ4, context)?,
         time::<AlleleCounter>(alleles, Compressor::BLOSC_ZSTD, context)?,
         time::<Totaller>(alleles / 50, Compressor::BLOSC_LZ4, context)?,
         time::<Totaller>(alleles / 50, Compressor::Zstd, context)?,
+        search::time(alleles / 200_000, context)?,
     ])
 }
 

@@ -170,23 +170,32 @@ impl Lane {
         self.device + offset as u64
     }
 
-    fn mirrored(&mut self, bytes: &Range<usize>) -> (*mut u8, u64) {
-        assert!(bytes.start <= bytes.end && bytes.end <= self.host_len);
+    /// The two ends of a copy between `bytes` of the pinned buffer and `offset` on the card.
+    fn ends(&mut self, bytes: &Range<usize>, offset: usize) -> (*mut u8, u64) {
+        assert!(bytes.start <= bytes.end && bytes.end <= self.host_len && offset + bytes.len() <= self.device_len);
         self.busy = true;
-        (self.host.wrapping_add(bytes.start), self.address(bytes.start))
+        (self.host.wrapping_add(bytes.start), self.address(offset))
     }
 
     pub fn upload(&mut self, bytes: Range<usize>) -> Result<()> {
-        let (host, device) = self.mirrored(&bytes);
+        self.upload_to(bytes.clone(), bytes.start)
+    }
+
+    pub fn download(&mut self, bytes: Range<usize>) -> Result<()> {
+        self.download_from(bytes.clone(), bytes.start)
+    }
+
+    pub fn upload_to(&mut self, bytes: Range<usize>, offset: usize) -> Result<()> {
+        let (host, device) = self.ends(&bytes, offset);
         // SAFETY: the range lies in both buffers, which `host` and `drop` leave alone until the copy is done.
         unsafe { sys::cuMemcpyHtoDAsync_v2(device, host.cast(), bytes.len(), self.stream.cu_stream()) }
             .result()
             .map_err(failed("copy to the card"))
     }
 
-    pub fn download(&mut self, bytes: Range<usize>) -> Result<()> {
-        let (host, device) = self.mirrored(&bytes);
-        // SAFETY: as in `upload`.
+    pub fn download_from(&mut self, bytes: Range<usize>, offset: usize) -> Result<()> {
+        let (host, device) = self.ends(&bytes, offset);
+        // SAFETY: as in `upload_to`.
         unsafe { sys::cuMemcpyDtoHAsync_v2(host.cast(), device, bytes.len(), self.stream.cu_stream()) }
             .result()
             .map_err(failed("copy from the card"))
@@ -194,7 +203,7 @@ impl Lane {
 
     /// Zeroes bytes on the card.
     pub fn zero(&mut self, bytes: Range<usize>) -> Result<()> {
-        let (_, device) = self.mirrored(&bytes);
+        let (_, device) = self.ends(&bytes, bytes.start);
         // SAFETY: the range lies in the card's buffer.
         unsafe { result::memset_d8_async(device, 0, bytes.len(), self.stream.cu_stream()) }
             .map_err(failed("clear memory"))

@@ -6,11 +6,13 @@
 mod alleles;
 mod backend;
 mod batch;
+mod buffers;
 mod check;
 #[cfg_attr(not(all(target_os = "linux", not(feature = "portable"))), path = "absent.rs")]
 mod cuda;
 mod example;
 mod plan;
+mod search;
 mod totals;
 
 use std::ops::Range;
@@ -20,6 +22,7 @@ pub use cuda::{Card, Gpu, card, driver_version, nvcomp_version};
 use cytearc_storage::Error;
 pub use example::{Example, Size};
 pub(crate) use plan::{Plan, choose};
+pub(crate) use search::Proposer;
 
 use crate::Kernel;
 

@@ -33,40 +33,53 @@ pub(crate) struct Plan {
 pub(crate) fn choose<K: GpuKernel>(scan: &Scan<K>, context: &Context) -> Result<Option<Plan>> {
     let (array, purpose) = (scan.array, scan.purpose);
     let card_decodes = array.encoding().is_some_and(|encoding| codec_for(stream_of(encoding), encoding).is_some());
-    let plan = || {
-        let plan = Plan::new(scan, context)?;
-        check_first_use::<K>(array, context).map(|()| Some(plan))
-    };
-    let reason = match context.device {
-        Device::Cpu => return Ok(None),
-        Device::Gpu => {
-            let plan = plan()?;
-            if !card_decodes {
-                log::info!(
-                    "the CPU decodes {}, as the card cannot do so safely: `cytearc-convert repack` writes a store that it can",
-                    array.place()
-                );
-            }
-            return Ok(plan);
-        }
-        Device::Auto => match from_environment("CYTEARC_GPU_FROM", parse_count)? {
-            None => "no measurement has shown where the GPU is faster, and CYTEARC_GPU_FROM is not set".into(),
-            Some(_) if !card_decodes => "it would have to decode the chunks for the GPU anyway".into(),
+    let against = || {
+        Ok(match from_environment("CYTEARC_GPU_FROM", parse_count)? {
+            None => Some("no measurement has shown where the GPU is faster, and CYTEARC_GPU_FROM is not set".into()),
+            Some(_) if !card_decodes => Some("it would have to decode the chunks for the GPU anyway".into()),
             Some(least) if scan.elements() < least => {
-                format!("{} elements are fewer than CYTEARC_GPU_FROM", scan.elements())
+                Some(format!("{} elements are fewer than CYTEARC_GPU_FROM", scan.elements()))
             }
-            Some(_) => match plan() {
-                Err(error @ (Error::Gpu { .. } | Error::OverBudget(_))) => {
-                    let problem = if let Error::Gpu { problem } = error { problem } else { error.to_string() };
-                    log::warn!("{purpose} on the CPU instead of the GPU: {problem}");
-                    return Ok(None);
-                }
-                plan => return plan,
-            },
-        },
+            Some(_) => None,
+        })
     };
-    log::debug!("{purpose} on the CPU: {reason}");
-    Ok(None)
+    let plan = decide(purpose, context, against, || {
+        let plan = Plan::new(scan, context)?;
+        check_first_use::<K>(array, context).map(|()| plan)
+    })?;
+    if plan.is_some() && !card_decodes {
+        log::info!(
+            "the CPU decodes {}, as the card cannot do so safely: `cytearc-convert repack` writes a store that it can",
+            array.place()
+        );
+    }
+    Ok(plan)
+}
+
+/// Calls `start` if a job is to run on the GPU. `against` gives the reason, if there is one, why `auto` should not try.
+pub(super) fn decide<T>(
+    purpose: &str,
+    context: &Context,
+    against: impl FnOnce() -> Result<Option<String>>,
+    start: impl FnOnce() -> Result<T>,
+) -> Result<Option<T>> {
+    match context.device {
+        Device::Cpu => return Ok(None),
+        Device::Gpu => return start().map(Some),
+        Device::Auto => {}
+    }
+    if let Some(reason) = against()? {
+        log::debug!("{purpose} on the CPU: {reason}");
+        return Ok(None);
+    }
+    match start() {
+        Err(error @ (Error::Gpu { .. } | Error::OverBudget(_))) => {
+            let problem = if let Error::Gpu { problem } = error { problem } else { error.to_string() };
+            log::warn!("{purpose} on the CPU instead of the GPU: {problem}");
+            Ok(None)
+        }
+        started => started.map(Some),
+    }
 }
 
 impl Plan {

@@ -27,7 +27,7 @@ pub(crate) mod search;
 mod silhouette;
 mod start;
 mod tally;
-mod team;
+pub(crate) mod team;
 #[cfg(test)]
 mod tests;
 mod umap;

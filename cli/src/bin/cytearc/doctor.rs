@@ -60,5 +60,6 @@ pub fn run(options: &Options, context: &Context) -> Result<()> {
     for gpu::Timing { kernel, codecs, elements, cpu_seconds, gpu_seconds } in gpu::time_all(options.alleles, context)? {
         print(format!("{kernel:14} {codecs:30} {:10.2} {cpu_seconds:9.3} {gpu_seconds:9.3}", elements as f64 / 1e9))?;
     }
-    print("\nIf the GPU won, set CYTEARC_GPU_FROM to that many elements, and --device auto takes it from there up.")
+    print("\nIf the GPU won, set CYTEARC_GPU_FROM to that many elements, and --device auto takes it from there up.")?;
+    print("For `nearest`, set CYTEARC_GPU_POINTS_FROM to that many points.")
 }

@@ -15,6 +15,7 @@ use self::scan::Scanner;
 use super::points::{Line, WIDTH, exact_square};
 use super::team::Team;
 use super::{Checked, Neighbours, Points, require};
+use crate::gpu::Proposer;
 
 /// Up to this many points, every pair is compared.
 const EXACT_UP_TO: usize = 16_384;
@@ -113,7 +114,7 @@ impl Index<'_> {
     /// Each point's neighbours, ranked by their distances in double precision and then by number.
     pub fn neighbours(&self, context: &Context) -> Result<Neighbours> {
         let (len, k) = (self.points.len(), self.k);
-        let team = self.team((8 * len * k) as u64, context)?;
+        let (team, ref context) = self.team((8 * len * k) as u64, context)?;
         let (mut indices, mut distances) = (vec![0; len * k], vec![0.0; len * k]);
         let keep = len.min(k + 1 + SPARE);
         let rank = |ids: &[u32], slots: &[u32]| {
@@ -139,9 +140,10 @@ impl Index<'_> {
         Ok(Neighbours { k, indices, distances })
     }
 
-    /// For each point, how many of its neighbours are numbered `first` or higher. The neighbours are not kept.
+    /// For each point, how many of its neighbours are numbered `first` or higher. The neighbours are not kept,
+    /// and single precision decides which is the last.
     pub fn count_among(&self, first: usize, context: &Context) -> Result<Vec<u32>> {
-        let team = self.team(4 * self.points.len() as u64, context)?;
+        let (team, ref context) = self.team(4 * self.points.len() as u64, context)?;
         let mut counts = vec![0; self.points.len()];
         let count = |(&id, slots): (&u32, &[u32])| {
             let (mut among, mut has_itself, mut highest) = (0, false, 0);
@@ -167,10 +169,12 @@ impl Index<'_> {
             as u64
     }
 
-    fn team(&self, result: u64, context: &Context) -> Result<Team> {
+    /// The team of a search, and the context of what runs beside it.
+    fn team(&self, result: u64, context: &Context) -> Result<(Team, Context)> {
         let (len, dims) = (self.points.len(), self.points.dims());
         let each = worker_bytes(len, dims, self.k);
-        Team::new(context, self.held() + result + each, each, || build::step(len, dims, self.k))
+        let team = Team::new(context, self.held() + result + each, each, || build::step(len, dims, self.k))?;
+        Ok((team, context.holding(self.held() + result + each * team.threads as u64)))
     }
 
     /// Gives `finish` each group's points with the slots of the `keep` best for each, and `merge` what it makes of them.
@@ -183,17 +187,33 @@ impl Index<'_> {
         mut merge: impl FnMut(&[u32], O) + Send,
     ) -> Result<()> {
         context.progress.begin("finding neighbours", self.points.len() as u64);
+        let finish = |group: &Group, slots: &[u32]| {
+            let ids = &self.ids[group.slots.clone()];
+            (ids, finish(ids, slots))
+        };
         let merge = |(ids, output): (&[u32], O)| {
             context.progress.advance(ids.len() as u64);
             merge(ids, output);
         };
+        match Proposer::choose(self, keep, team, context)? {
+            Some(gpu) => gpu.run(team, finish, merge)?,
+            None => self.propose(keep, team, finish, merge),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn propose<O: Send>(
+        &self,
+        keep: usize,
+        team: Team,
+        finish: impl Fn(&Group, &[u32]) -> O + Sync,
+        merge: impl FnMut(O) + Send,
+    ) {
         let work = |scanner: &mut Scanner, group: Group| {
-            let ids = &self.ids[group.slots];
-            scanner.search(self, ids, &self.route(group.home, team), keep, self.reach, team);
-            (ids, finish(ids, &scanner.found()))
+            scanner.search(self, &self.ids[group.slots.clone()], &self.route(group.home, team), keep, self.reach, team);
+            finish(&group, &scanner.found())
         };
         team.map(self.groups(), work, merge);
-        Ok(())
     }
 
     pub(crate) fn groups(&self) -> impl Iterator<Item = Group> + Send {

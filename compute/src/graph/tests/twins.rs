@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::*;
+use super::{Rng, *};
 
 /// Points with their dimensions. Some are rounded to a grid, so that they tie and repeat, and some lie far from 0.
 fn any_points(most: usize) -> impl Strategy<Value = (Vec<f32>, usize)> {
@@ -53,10 +53,13 @@ proptest! {
     #[test]
     fn counts_are_those_of_the_neighbours(len in 2..900usize, k in 1..100usize, seed: u64) {
         let (values, context) = (clouds(len, 9, 3, 2.0, seed), context(2));
-        let index = Index::build(Points::new(&values, 9).unwrap(), &Search { k, ..Search::default() }, &context).unwrap();
-        let later = |row: &[u32]| row.iter().filter(|&&other| other as usize >= len / 3).count() as u32;
-        let expected: Vec<u32> = index.neighbours(&context).unwrap().indices.chunks(index.k()).map(later).collect();
-        prop_assert_eq!(index.count_among(len / 3, &context).unwrap(), expected);
+        let points = Points::new(&values, 9).unwrap();
+        let index = Index::build(points, &Search { k, ..Search::default() }, &context).unwrap();
+        let (counts, wider) = (index.count_among(len / 3, &context).unwrap(), neighbours(points, k + 1, &context));
+        for (&count, (row, distances)) in counts.iter().zip(wider.indices.chunks(wider.k).zip(wider.distances.chunks(wider.k))) {
+            let later = row.iter().take(k).filter(|&&other| other as usize >= len / 3).count() as u32;
+            prop_assert!(count == later || distances[k] < distances[k - 1] * 1.000_001);
+        }
     }
 
     #[test]
@@ -153,9 +156,10 @@ proptest! {
             groups[b].sort_unstable();
         }
         groups.sort_by_key(|cells| (std::cmp::Reverse(cells.len()), cells[0]));
+        let expected = format!("in {} unconnected parts", groups.len());
         match (Paris { clusters: Some(count), min_size: None }).run(&graph, &context(2)) {
             Ok(labels) => prop_assert_eq!(clusters(&labels), groups),
-            Err(error) => prop_assert!(error.to_string().contains(&format!("in {} unconnected parts", groups.len()))),
+            Err(error) => prop_assert!(error.to_string().contains(&expected)),
         }
     }
 }
