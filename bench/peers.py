@@ -41,6 +41,49 @@ def cytearc_pipeline(store: str) -> Job:
     return lambda: cytearc.DataStore(store).pipeline.run(label="race", cell_cycle=False)
 
 
+def cytearc_subset(store: str, ids: str, output: str) -> Job:
+    import cytearc
+    import numpy as np
+
+    def job() -> None:
+        opened = cytearc.DataStore(store)
+        with open(ids) as file:
+            kept = set(file.read().split())
+        cells = np.flatnonzero([name in kept for name in opened.cells.fetch_all("ids")])
+        cytearc.SubsetZarr(output, [opened.RNA], cell_idx=cells).dump()
+        cytearc.DataStore(output, default_assay="RNA")
+
+    return job
+
+
+def cytearc_merge(one: str, other: str, output: str) -> Job:
+    import cytearc
+
+    def job() -> None:
+        cytearc.DataStoreMerge([cytearc.DataStore(one), cytearc.DataStore(other)], output, ["a", "b"]).dump()
+        cytearc.DataStore(output, default_assay="RNA")
+
+    return job
+
+
+def cytearc_repack(store: str, output: str) -> Job:
+    from cytearc.tools.repack_zarr import repack_store
+
+    return lambda: repack_store(store, output)
+
+
+def cytearc_h5ad(store: str, output: str) -> Job:
+    import cytearc
+
+    return lambda: cytearc.to_h5ad(cytearc.DataStore(store).RNA, output)
+
+
+def cytearc_market(store: str, output: str) -> Job:
+    import cytearc
+
+    return lambda: cytearc.to_mtx(cytearc.DataStore(store).RNA, output, compress=True)
+
+
 def vcf2zarr(source: str, store: str) -> Job:
     import bio2zarr.vcf
 

@@ -13,6 +13,7 @@ import formats
 import inputs
 import numpy as np
 import pandas as pd
+import reshape
 import zarr
 from measure import PROGRAMS, ROOT, Cost, evict, files, megabytes, ours, peer, publish, run
 
@@ -150,6 +151,7 @@ def race_policy(folder: Path, work: Path) -> None:
 RACES = {
     "import": race_import,
     "formats": formats.race,
+    "reshape": reshape.race,
     "vcf": race_vcf,
     "windows": race_windows,
     "io": race_io,

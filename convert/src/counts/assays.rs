@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cytearc_storage::counts::RowSource;
+use cytearc_storage::counts::{RowSource, is_rna_kind};
 use cytearc_storage::table::{Column, ColumnSource};
 use cytearc_storage::{DataType, Result, SparseRows, choices};
 
@@ -26,6 +26,12 @@ pub(super) struct Assay {
     pub features: Vec<ColumnSource>,
     /// Its features in the whole matrix, unless it has all.
     columns: Option<Vec<usize>>,
+}
+
+/// What Cell Ranger calls the features of an assay of this name and type.
+pub(crate) fn feature_type<'a>(name: &'a str, kind: &str) -> &'a str {
+    let kind = if is_rna_kind(kind) { "RNA" } else { kind };
+    KNOWN_TYPES.iter().find(|known| known.0 == kind).and_then(|known| known.1.first()).copied().unwrap_or(name)
 }
 
 fn known_rank(feature_type: &str) -> Option<usize> {

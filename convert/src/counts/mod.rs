@@ -23,6 +23,7 @@ use cytearc_storage::io::local_path;
 use cytearc_storage::table::ColumnSource;
 use cytearc_storage::{Context, Draft, Error, Result, choices};
 
+pub(crate) use assays::feature_type;
 pub(crate) use dataframe::with_missing;
 use detect::Format;
 use embeddings::Embedding;

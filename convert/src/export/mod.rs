@@ -1,5 +1,6 @@
-//! Tables and matrices of results, streamed to a file or to any writer.
+//! Tables and matrices of results, streamed to a file or to any writer, and counts in the formats of other tools.
 
+mod counts;
 mod delimited;
 mod file;
 mod matrix;
@@ -10,6 +11,7 @@ mod spectrum;
 use std::io::{self, Write};
 use std::path::Path;
 
+pub use counts::{CountFormat, ExportOptions, export_counts};
 use cytearc_layout::OverBudget;
 use cytearc_storage::table::Field;
 use cytearc_storage::{Context, Error, Result, Values};

@@ -1,7 +1,9 @@
-//! A store written again with another profile, layout or chunking. No value changes.
+//! A store, or part of a VCZ, written again with another profile, layout or chunking. No value changes.
 
 mod array;
 mod counts;
+mod part;
+mod picked;
 mod vcz;
 
 use std::collections::HashSet;
@@ -12,6 +14,7 @@ use cytearc_storage::io::join;
 use cytearc_storage::vcz::{Layout, Vcz};
 use cytearc_storage::zarr::Group;
 use cytearc_storage::{Absent, Context, Draft, Error, Policy, Profile, Result};
+pub use part::{VczSubsetOptions, subset_vcz};
 
 /// How a store is repacked.
 #[derive(Debug, Clone, Default)]
@@ -47,7 +50,7 @@ pub fn repack(input: &Path, output: &Path, options: &RepackOptions, context: &Co
     let profile = Profile::resolve(options.layout.profile, draft.store().location())?;
     let rewritten = match is_counts {
         true => counts::repack(&CountStore::new(root.clone())?, &draft, profile, options.policy, context)?,
-        false => vcz::repack(&Vcz::new(root.clone())?, &mut draft, options.layout, context)?,
+        false => vcz::repack(&Vcz::new(root.clone())?, &Default::default(), &mut draft, options.layout, context)?,
     };
     copy_rest(&root, "", &rewritten, &draft)?;
     warn_of_absent_chunks(&root, &rewritten)?;

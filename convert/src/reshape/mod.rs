@@ -5,18 +5,23 @@ mod condition;
 mod group;
 mod merge;
 pub(crate) mod picks;
+pub(crate) mod runs;
 mod subset;
 
 use std::path::Path;
 
-pub use columns::{ColumnOptions, add_table};
+pub use columns::{ColumnOptions, add_table, publish_run};
 use cytearc_storage::counts::{Assay, CountStore, FEATURE_COLUMN_NAMES, cell_column_names, feature_sets};
 use cytearc_storage::table::{Column, ColumnSource, Table};
 use cytearc_storage::zarr::Attributes;
-use cytearc_storage::{Context, DataType, Draft, Policy, Profile, Result, Values};
+use cytearc_storage::{Context, DataType, Draft, Policy, Profile, Result, Values, results};
 pub use group::{GroupOptions, group};
+pub(crate) use merge::cast;
 pub use merge::{Join, MergeOptions, merge};
+pub use runs::RunChoice;
 pub use subset::{Filter, SubsetOptions, subset};
+
+pub use crate::repack::{VczSubsetOptions, subset_vcz};
 
 /// How a derived count store or assay is written.
 #[derive(Debug, Clone, Copy, Default)]
@@ -100,7 +105,7 @@ fn carried_attributes(assay: &Assay) -> Attributes {
 /// Says so if a store holds results, which belong to its own cells and counts.
 fn note_results(store: &CountStore) -> Result<()> {
     let names = store.root.names()?;
-    if names.iter().any(|name| ["pipeline", "artifacts", "cytearc_engine"].contains(&&name[..])) {
+    if names.iter().any(|name| ["pipeline", "artifacts", results::GROUP].contains(&&name[..])) {
         log::info!("the runs and results of {} are left out, as they belong to its counts", store.root.place());
     }
     Ok(())

@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cytearc_storage::counts::{self, Assay, CountStore, NewAssay, StoredRows, Written};
+use cytearc_storage::results::Run;
 use cytearc_storage::zarr::Array;
-use cytearc_storage::{Context, Error, Result};
+use cytearc_storage::{Context, Error, Result, choices};
 
 use super::condition::Condition;
 use super::picks::Picks;
+use super::runs::{RunChoice, store_column};
 use super::{Output, assay_names, carried_attributes, carried_cells, carried_features, draft_from, note_results};
 use crate::counts::embeddings::{self, Embedding};
 use crate::text::{Ids, read_id_list};
@@ -27,6 +29,8 @@ pub struct Filter {
 pub struct SubsetOptions {
     /// The cells.
     pub cells: Filter,
+    /// A run. Only cells that it kept are, and conditions on cells may name its columns, as in `clusters=1,4`.
+    pub run: Option<RunChoice>,
     /// The features of the first assay that is kept. The others keep all theirs.
     pub features: Filter,
     /// The column of ids in a list, by its header or its number from 1. By default the store's ids show it.
@@ -47,11 +51,12 @@ pub fn subset(
     let store = CountStore::open(input, context)?;
     let names = if options.assays.is_empty() { assay_names(&store) } else { options.assays.clone() };
     let assays: Vec<Assay> = names.iter().map(|name| store.assay(Some(name))).collect::<Result<_>>()?;
-    let cells = options.cells.pick(Ids::Cells(&store.cells), options, context)?;
+    let run = options.run.as_ref().map(|run| run.open(input, &store, context)).transpose()?;
+    let cells = options.cells.pick(Ids::Cells(&store.cells), run.as_ref(), options, context)?;
     let mut context = context.holding(cells.bytes());
     let mut features: Vec<Picks> = assays.iter().map(|assay| Picks::all(assay.shape()[1])).collect();
     if let Some(first) = assays.first() {
-        features[0] = options.features.pick(Ids::Features(&first.features), options, &context)?;
+        features[0] = options.features.pick(Ids::Features(&first.features), None, options, &context)?;
     }
 
     let Output { profile, policy, overwrite } = options.output;
@@ -84,24 +89,41 @@ pub fn subset(
 impl Filter {
     /// For each cell of a store, whether it meets the filter. `id_column` is as in [`SubsetOptions`].
     pub fn cells(&self, store: &CountStore, id_column: Option<&str>, context: &Context) -> Result<Vec<bool>> {
-        self.flags(Ids::Cells(&store.cells), id_column, context)
+        self.flags(Ids::Cells(&store.cells), None, id_column, context)
     }
 
-    fn pick(&self, ids: Ids, options: &SubsetOptions, context: &Context) -> Result<Picks> {
-        Ok(Picks::flagged(&self.flags(ids, options.id_column.as_deref(), context)?))
+    fn pick(&self, ids: Ids, run: Option<&Run>, options: &SubsetOptions, context: &Context) -> Result<Picks> {
+        Ok(Picks::flagged(&self.flags(ids, run, options.id_column.as_deref(), context)?))
     }
 
-    fn flags(&self, ids: Ids, id_column: Option<&str>, context: &Context) -> Result<Vec<bool>> {
+    fn flags(&self, ids: Ids, run: Option<&Run>, id_column: Option<&str>, context: &Context) -> Result<Vec<bool>> {
         let (table, noun) = (ids.table(), ids.noun());
         context.resources.admit(5 * table.rows() as u64, || format!("choosing among {} {noun}s", table.rows()))?;
         let mut kept = match &self.list {
             Some(list) => read_id_list(list, ids, id_column, &context.holding(table.rows() as u64))?,
             None => vec![true; table.rows()],
         };
-        let names = table.names()?;
+        let mut names = table.names()?;
+        if let Some(run) = run {
+            kept.iter_mut().zip(run.kept()?).for_each(|(kept, also)| *kept &= also);
+            if !kept.contains(&true) {
+                let problem =
+                    format!("the run '{}' kept none of the listed cells: loosen the selection", run.record.label);
+                return Err(Error::invalid(table.group.place(), problem));
+            }
+            names.splice(..0, run.column_names().map(String::from));
+        }
         for text in &self.conditions {
             let (condition, before) = (Condition::parse(text, &names), kept.iter().filter(|&&kept| kept).count());
-            condition.apply(&table.column(condition.column)?, &mut kept)?;
+            let column = match run.filter(|run| run.column_names().any(|name| name == condition.column)) {
+                Some(run) => store_column(run, condition.column)?,
+                None if names.iter().any(|name| name == condition.column) => table.column(condition.column)?,
+                None => {
+                    let problem = format!("it has no column '{}': choose from {}", condition.column, choices(&names));
+                    return Err(Error::invalid(table.group.place(), problem));
+                }
+            };
+            condition.apply(&column, &mut kept)?;
             if !kept.contains(&true) {
                 let left = if before < table.rows() { " that were left" } else { "" };
                 let problem = format!("none of the {before} {noun}s{left} meets '{text}': loosen the selection");

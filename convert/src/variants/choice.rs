@@ -46,7 +46,7 @@ impl ImportOptions {
 }
 
 /// For each of the `wanted` samples, its column among an input's. `None` if they are the same.
-pub(super) fn sample_columns(wanted: &[String], found: &[String]) -> Result<Option<Vec<usize>>, String> {
+pub(crate) fn sample_columns(wanted: &[String], found: &[String]) -> Result<Option<Vec<usize>>, String> {
     if wanted == found {
         return Ok(None);
     }
@@ -65,7 +65,7 @@ pub(super) fn sample_columns(wanted: &[String], found: &[String]) -> Result<Opti
 
 /// The positions of a contig that are kept, ascending and apart.
 #[derive(Debug, Clone)]
-pub(super) struct Kept(Vec<Range<i64>>);
+pub(crate) struct Kept(Vec<Range<i64>>);
 
 impl Kept {
     pub fn new(regions: &[Region], contig: &str) -> Self {

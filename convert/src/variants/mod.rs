@@ -8,7 +8,7 @@ mod allel;
 mod arrays;
 mod bcf;
 mod builder;
-mod choice;
+pub(crate) mod choice;
 mod column;
 mod fill;
 mod genotypes;

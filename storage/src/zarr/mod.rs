@@ -24,6 +24,7 @@ pub use region::{chunk_box, for_each_shared_run, grid_points};
 pub use spec::{ArraySpec, ElementType};
 pub use stamp::FORMAT_VERSION;
 pub use stream::{Chunk, ChunkStream};
+pub use text::text_bytes;
 pub use writer::ArrayWriter;
 
 /// The flavour of Zarr in which a store is written.

@@ -27,12 +27,16 @@ pub(super) fn lengths_add_up(bytes: &[u8]) -> bool {
     number(bytes).and_then(|(count, rest)| (0..count).try_fold(rest, skip)).is_some_and(<[u8]>::is_empty)
 }
 
-/// The bytes of a chunk of `values`. Fixed-width text must fit its width.
+/// The bytes of a chunk of `values`.
 pub(super) fn to_bytes(element: ElementType, values: &Values) -> std::borrow::Cow<'_, [u8]> {
-    let text = match values {
-        Values::Numbers(numbers) => return numbers.bytes().into(),
-        Values::Text(text) => text,
-    };
+    match values {
+        Values::Numbers(numbers) => numbers.bytes().into(),
+        Values::Text(text) => text_bytes(element, text).into(),
+    }
+}
+
+/// The bytes of a chunk of text, before they are compressed. Fixed-width text must fit its width.
+pub fn text_bytes(element: ElementType, text: &[String]) -> Vec<u8> {
     let mut bytes = Vec::new();
     if element == ElementType::Utf8 {
         bytes.extend((text.len() as u32).to_le_bytes());
@@ -48,5 +52,5 @@ pub(super) fn to_bytes(element: ElementType, values: &Values) -> std::borrow::Co
             }
         }
     }
-    bytes.into()
+    bytes
 }

@@ -1,6 +1,7 @@
 //! Imports, reshaping and exports.
 
 mod counts;
+mod export;
 mod repack;
 mod reshape;
 mod variants;
@@ -30,6 +31,7 @@ enum Command {
     Merge(reshape::MergeArguments),
     Group(reshape::GroupArguments),
     Columns(reshape::ColumnsArguments),
+    Export(export::Options),
 }
 
 fn main() -> ExitCode {
@@ -43,5 +45,6 @@ fn main() -> ExitCode {
         Command::Merge(options) => reshape::merge(options, &common, context),
         Command::Group(options) => reshape::group(options, &common, context),
         Command::Columns(options) => reshape::columns(options, &common, context),
+        Command::Export(options) => export::run(options, &common, context),
     })
 }

@@ -1,11 +1,32 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use cytearc_cli::{Common, PolicyOptions};
-use cytearc_convert::reshape::{self, ColumnOptions, Filter, GroupOptions, Join, MergeOptions, Output, SubsetOptions};
+use cytearc_convert::reshape::{
+    self, ColumnOptions, Filter, GroupOptions, Join, MergeOptions, Output, RunChoice, SubsetOptions, VczSubsetOptions,
+};
 use cytearc_convert::text::TableOptions;
-use cytearc_storage::{Context, Result};
+use cytearc_storage::vcz::{Layout, Vcz};
+use cytearc_storage::zarr::Group;
+use cytearc_storage::{Context, Error, Result};
 
 use crate::counts::report;
+use crate::variants::{self, LayoutOptions, PartOptions};
+
+#[derive(clap::Args)]
+pub struct RunArguments {
+    /// The label of a run of `cytearc pipeline`, whose cells and results are used
+    #[arg(long, value_name = "LABEL", alias = "label")]
+    run: Option<String>,
+    /// The folder of that run's results, if they are not in the store
+    #[arg(long, value_name = "FOLDER", requires = "run")]
+    results: Option<PathBuf>,
+}
+
+impl RunArguments {
+    pub fn choice(self) -> Option<RunChoice> {
+        self.run.map(|label| RunChoice { label, results: self.results })
+    }
+}
 
 fn output(policy: &PolicyOptions, common: &Common) -> Result<Output> {
     Ok(Output { profile: common.profile, policy: policy.policy()?, overwrite: common.overwrite })
@@ -24,6 +45,11 @@ pub struct SubsetArguments {
     /// Keep the cells that meet this, such as type=B,NK or 'RNA_percentMito<10'; may be repeated
     #[arg(long = "where", value_name = "CONDITION")]
     conditions: Vec<String>,
+    #[command(flatten)]
+    run: RunArguments,
+    /// Keep the cells of these clusters of the run
+    #[arg(long, value_name = "1,2", requires = "run", alias = "cluster")]
+    clusters: Option<String>,
     /// Keep the features whose ids or names are in this file
     #[arg(long, value_name = "FILE", alias = "genes")]
     features: Option<PathBuf>,
@@ -38,17 +64,43 @@ pub struct SubsetArguments {
     assays: Vec<String>,
     #[command(flatten)]
     policy: PolicyOptions,
+    #[command(flatten, next_help_heading = "Part of a VCZ")]
+    part: PartOptions,
+    #[command(flatten)]
+    layout: LayoutOptions,
 }
 
 pub fn subset(arguments: SubsetArguments, common: &Common, context: &Context) -> Result<()> {
-    let options = SubsetOptions {
-        cells: Filter { list: arguments.cells, conditions: arguments.conditions },
+    let SubsetArguments { input, output: store, mut conditions, clusters, id_column, assays, .. } = arguments;
+    conditions.extend(clusters.map(|clusters| format!("clusters={clusters}")));
+    let counts = SubsetOptions {
+        cells: Filter { list: arguments.cells, conditions },
+        run: arguments.run.choice(),
         features: Filter { list: arguments.features, conditions: arguments.features_where },
-        id_column: arguments.id_column,
-        assays: arguments.assays,
+        id_column,
+        assays,
         output: output(&arguments.policy, common)?,
     };
-    reshape::subset(&arguments.input, &arguments.output, &options, context).map(|all| report(&arguments.output, all))
+    let ((regions, samples), layout) = (arguments.part.read()?, arguments.layout.layout(common));
+    let picks = |filter: &Filter| filter.list.is_some() || !filter.conditions.is_empty();
+    let picks_counts =
+        picks(&counts.cells) || picks(&counts.features) || counts.run.is_some() || !counts.assays.is_empty();
+    let picks_calls = !regions.is_empty() || !samples.is_empty();
+    let lays_out_calls = layout != Layout { profile: layout.profile, ..Layout::default() };
+    let problem = match Vcz::is_at(&Group::open_path(&input, context)?)? {
+        true if picks_calls && !picks_counts && counts.output.policy.is_none() => {
+            let options = VczSubsetOptions { regions, samples, layout, overwrite: common.overwrite };
+            return reshape::subset_vcz(&input, &store, &options, context).map(|kept| variants::report(&store, kept));
+        }
+        false if picks_counts && !picks_calls && !lays_out_calls => {
+            return reshape::subset(&input, &store, &counts, context).map(|assays| report(&store, assays));
+        }
+        true => "it is a VCZ: say what to keep with --region, --samples or --samples-file, and no option for counts",
+        false => {
+            "say what to keep with --cells, --where, --run, --features, --features-where or --assays, and no option for a VCZ"
+        }
+    };
+    Err(Error::invalid(input.display(), problem))
 }
 
 /// Put the cells of several count stores in one, joining their features by id
@@ -107,15 +159,18 @@ pub fn group(arguments: GroupArguments, common: &Common, context: &Context) -> R
     reshape::group(&store, &options, context).map(|written| report(&store, [(options.name, written)]))
 }
 
-/// Add columns to a store's cells or features from a CSV or TSV, matched by id
+/// Add columns to a store's cells or features from a CSV or TSV, matched by id, or from a run
 #[derive(clap::Args)]
 pub struct ColumnsArguments {
     /// The count store to add them to
     store: PathBuf,
     /// A table with a header and a column of ids
-    table: PathBuf,
+    #[arg(required_unless_present = "run", conflicts_with = "run")]
+    table: Option<PathBuf>,
+    #[command(flatten)]
+    run: RunArguments,
     /// The table is of features, not cells
-    #[arg(long, alias = "genes")]
+    #[arg(long, alias = "genes", conflicts_with = "run")]
     features: bool,
     /// The assay of those features [default: the store's default]
     #[arg(long, requires = "features")]
@@ -123,25 +178,26 @@ pub struct ColumnsArguments {
     /// The column of ids, by header or number [default: the one that names the store's]
     #[arg(long, value_name = "COLUMN")]
     id_column: Option<String>,
-    /// Take only these columns
+    /// Take only these columns [default: all of a table; of a run, its clusters and embeddings]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     only: Vec<String>,
     /// Keep these columns as the text that they are, numbers and NA too
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     text: Vec<String>,
-    /// Put this before each name
-    #[arg(long, default_value = "", hide_default_value = true)]
-    prefix: String,
+    /// Put this before each name [default: nothing; for a run, LABEL_]
+    #[arg(long)]
+    prefix: Option<String>,
 }
 
 pub fn columns(arguments: ColumnsArguments, common: &Common, context: &Context) -> Result<()> {
-    let ColumnsArguments { store, table, features, assay, id_column, only, text, prefix } = arguments;
+    let ColumnsArguments { store, table, run, features, assay, id_column, only, text, prefix } = arguments;
     let (overwrite, profile) = (common.overwrite, common.profile);
     let options =
         ColumnOptions { features, assay, table: TableOptions { id_column, only, text }, prefix, overwrite, profile };
-    reshape::add_table(&store, &table, &options, context).map(|names| report_columns(&store, &names))
-}
-
-fn report_columns(store: &Path, names: &[String]) {
+    let names = match run.choice() {
+        Some(run) => reshape::publish_run(&store, &run, &options, context)?,
+        None => reshape::add_table(&store, &table.unwrap_or_default(), &options, context)?,
+    };
     log::info!("added to {}: {}", store.display(), names.join(", "));
+    Ok(())
 }

@@ -41,7 +41,7 @@ impl LayoutOptions {
 }
 
 #[derive(clap::Args)]
-struct Choices {
+pub struct PartOptions {
     /// Keep the variants whose POS is in this contig or region, such as chr1:1M-2M; may be repeated
     #[arg(short, long, alias = "regions")]
     region: Vec<String>,
@@ -51,6 +51,19 @@ struct Choices {
     /// The same, from a file with one name to a line
     #[arg(short = 'S', long, value_name = "FILE", conflicts_with = "samples")]
     samples_file: Option<PathBuf>,
+}
+
+impl PartOptions {
+    /// The regions and the samples.
+    pub fn read(self) -> Result<(Vec<String>, Vec<String>)> {
+        Ok((self.region, self.samples_file.as_deref().map_or(Ok(self.samples), read_names)?))
+    }
+}
+
+#[derive(clap::Args)]
+struct Choices {
+    #[command(flatten)]
+    part: PartOptions,
     /// Keep GT and only these fields, such as INFO/AF,FORMAT/DP; INFO or FORMAT is all of its kind
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     fields: Vec<String>,
@@ -63,9 +76,10 @@ struct Choices {
 
 impl Choices {
     fn options(self, common: &Common) -> Result<ImportOptions> {
+        let (regions, samples) = self.part.read()?;
         Ok(ImportOptions {
-            regions: self.region,
-            samples: self.samples_file.as_deref().map_or(Ok(self.samples), read_names)?,
+            regions,
+            samples,
             fields: self.fields,
             excluded_fields: self.exclude_fields,
             layout: self.layout.layout(common),
@@ -111,6 +125,6 @@ pub fn allel(options: AllelOptions, common: &Common, context: &Context) -> Resul
         .map(|found| report(&store, found))
 }
 
-fn report(store: &Path, Imported { variants, samples }: Imported) {
+pub fn report(store: &Path, Imported { variants, samples }: Imported) {
     log::info!("wrote {}: {variants} variants, {samples} samples", store.display());
 }

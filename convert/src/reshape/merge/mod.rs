@@ -18,6 +18,7 @@ use features::Joined;
 use matrix::Stacked;
 use serde_json::json;
 use stack::Stack;
+pub(crate) use stack::cast;
 
 use super::{Output, assay_names, carried_attributes, carried_cells, draft_from, membership_name, note_results};
 use crate::counts::embeddings::{self, Embedding};

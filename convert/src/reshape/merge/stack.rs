@@ -106,7 +106,7 @@ pub(super) fn wider(one: DataType, other: DataType) -> DataType {
 }
 
 /// `numbers` in a type that is [`wider`].
-pub(super) fn cast(numbers: Numbers, data_type: DataType) -> Numbers {
+pub(crate) fn cast(numbers: Numbers, data_type: DataType) -> Numbers {
     match data_type {
         _ if data_type == numbers.data_type() => numbers,
         DataType::F16 => Numbers::from_slice(&numbers.to_f64().into_iter().map(f16::from_f64).collect::<Vec<_>>()),

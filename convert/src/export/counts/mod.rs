@@ -1,0 +1,187 @@
+//! An assay of a count store, with a run's results, as AnnData or as a Matrix Market folder.
+
+mod anndata;
+mod container;
+mod file;
+mod frame;
+mod graph;
+mod hdf5;
+mod market;
+mod matrix;
+mod results;
+mod zarr;
+
+use std::path::Path;
+use std::str::FromStr;
+
+use cytearc_layout::SettingError;
+use cytearc_storage::counts::{Assay, CountStore, StoredRows};
+use cytearc_storage::results::Run;
+use cytearc_storage::table::{ColumnSource, bands};
+use cytearc_storage::{Context, Error, Profile, Result, Staged};
+
+use crate::counts::ids::make_distinct;
+use crate::reshape::picks::Picks;
+use crate::reshape::runs::{RunChoice, as_text_labels};
+use crate::reshape::{all_columns, draft_from};
+
+/// What counts are exported as.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CountFormat {
+    /// AnnData in HDF5.
+    H5ad,
+    /// AnnData in Zarr v3.
+    Zarr,
+    /// A folder as Cell Ranger 3 writes it.
+    MatrixMarket,
+}
+
+impl FromStr for CountFormat {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> std::result::Result<Self, SettingError> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "h5ad" => Ok(Self::H5ad),
+            "zarr" => Ok(Self::Zarr),
+            "mtx" => Ok(Self::MatrixMarket),
+            _ => Err(SettingError(format!("'{text}' is not a format: give --format h5ad, zarr or mtx"))),
+        }
+    }
+}
+
+/// What is exported, and how.
+#[derive(Debug, Clone, Default)]
+pub struct ExportOptions {
+    /// By default the output's extension decides, and without one it is a Matrix Market folder.
+    pub format: Option<CountFormat>,
+    /// The assay. By default the run's, else the store's default.
+    pub assay: Option<String>,
+    /// The run whose cells and results are exported. Without one, all cells are.
+    pub run: Option<RunChoice>,
+    /// Whether AnnData's features are indexed by their names, made distinct, rather than by their ids.
+    pub gene_names: bool,
+    /// The compression: `fast_local` leaves an h5ad uncompressed.
+    pub profile: Option<Profile>,
+    /// Whether an export that is at the output is replaced.
+    pub overwrite: bool,
+}
+
+/// What every format takes from the store.
+struct Source<'a> {
+    store: &'a CountStore,
+    assay: &'a Assay,
+    run: Option<&'a Run>,
+    cells: &'a Picks,
+    matrix: StoredRows<'a>,
+    /// The ids, then the other columns of the store, then the run's.
+    obs: Vec<ColumnSource>,
+}
+
+/// Exports one assay, and returns the number of its cells and of its features.
+pub fn export_counts(input: &Path, output: &Path, options: &ExportOptions, context: &Context) -> Result<[usize; 2]> {
+    let format = match (options.format, output.extension()) {
+        (Some(format), _) => format,
+        (None, Some(extension)) => {
+            extension.to_string_lossy().parse().map_err(|error| Error::invalid(output.display(), error))?
+        }
+        (None, None) => CountFormat::MatrixMarket,
+    };
+    let store = CountStore::open(input, context)?;
+    let run = options.run.as_ref().map(|run| run.open(input, &store, context)).transpose()?;
+    let assay = store.assay(options.assay.as_deref().or(run.as_ref().map(|run| &run.record.assay[..])))?;
+    let cells =
+        run.as_ref().map_or(Ok(Picks::all(store.cells.rows())), |run| run.kept().map(|kept| Picks::flagged(&kept)))?;
+    let matrix = assay.rows_of(cells.rows(), None, &context.holding(cells.bytes()))?;
+    let context = context.holding(cells.bytes() + matrix.bytes());
+    let obs = cell_columns(&store, &cells, run.as_ref(), format == CountFormat::MatrixMarket)?;
+    let source = Source { store: &store, assay: &assay, run: run.as_ref(), cells: &cells, matrix, obs };
+
+    let profile = Profile::resolve(options.profile, &output.to_string_lossy())?;
+    crate::refuse_nesting(input, output).and_then(|()| crate::refuse_same(input, output))?;
+    match format {
+        CountFormat::MatrixMarket => market::write(&source, input, output, options.overwrite, profile, &context)?,
+        CountFormat::Zarr => {
+            let mut zarr = zarr::Zarr::new(draft_from(&[input], output, options.overwrite, &context)?, profile);
+            anndata::write(&mut zarr, &source, feature_columns(&assay, options.gene_names, &context)?, &context)?;
+            zarr.commit()?;
+        }
+        CountFormat::H5ad if output.is_dir() => {
+            return Err(Error::invalid(output.display(), "it is a folder: name a file"));
+        }
+        CountFormat::H5ad => {
+            let staged = Staged::new(output, options.overwrite)?;
+            let file = file::FileWriter::create(&staged.path(), output, &context)?;
+            staged.limit_access_to(input)?;
+            let mut hdf5 = hdf5::Hdf5::new(file, profile == Profile::Cloud)?;
+            anndata::write(&mut hdf5, &source, feature_columns(&assay, options.gene_names, &context)?, &context)?;
+            hdf5.finish()?;
+            let made = staged.path();
+            staged.publish(&made)?;
+        }
+    }
+    Ok([cells.len(), assay.shape()[1]])
+}
+
+fn cell_columns(
+    store: &CountStore,
+    cells: &Picks,
+    run: Option<&Run>,
+    with_coordinates: bool,
+) -> Result<Vec<ColumnSource>> {
+    let mut columns: Vec<_> = all_columns(&store.cells)?.iter().map(|column| cells.column(column)).collect();
+    columns.sort_by_key(|column| column.name != "ids");
+    if is_same_text(&store.cells.column("ids")?, &store.cells.column("names")?)? {
+        columns.retain(|column| column.name != "names");
+    }
+    for (run, about) in run.iter().flat_map(|run| run.record.columns.iter().map(move |about| (run, about))) {
+        if with_coordinates || !run.record.embeddings.contains(&about.output) || about.array != "values" {
+            let column = run.column(&about.name)?;
+            push_column(&mut columns, if about.categorical { as_text_labels(column)? } else { column });
+        }
+    }
+    Ok(columns)
+}
+
+/// The index, then the other columns.
+fn feature_columns(assay: &Assay, by_name: bool, context: &Context) -> Result<Vec<ColumnSource>> {
+    let (ids, names) = (assay.features.column("ids")?, assay.features.column("names")?);
+    let (index, other) =
+        if by_name { (&names, ids.renamed("gene_ids")) } else { (&ids, names.renamed("gene_symbols")) };
+    let mut columns = vec![index.renamed("ids")];
+    make_distinct(&mut columns, "feature", context)?;
+    columns.truncate(1);
+    let mut rest = all_columns(&assay.features)?;
+    rest.retain(|column| !["ids", "names", "I"].contains(&&column.name[..]));
+    let own = rest.iter().find(|column| column.name == other.name);
+    if !is_same_text(&columns[0], &other)? && !own.map_or(Ok(false), |own| is_same_text(own, &other))? {
+        push_column(&mut rest, other);
+    }
+    columns.extend(rest);
+    Ok(columns)
+}
+
+/// Adds `column`. One that has its name already gets `orig_` in front.
+fn push_column(columns: &mut Vec<ColumnSource>, column: ColumnSource) {
+    make_way(columns, &column.name);
+    columns.push(column);
+}
+
+fn make_way(columns: &mut [ColumnSource], name: &str) {
+    if let Some(at) = columns.iter().position(|own| own.name == name) {
+        let mut free = name.to_owned();
+        while columns.iter().any(|own| own.name == free) {
+            free.insert_str(0, "orig_");
+        }
+        log::info!("the store's column '{name}' is exported as '{free}'");
+        columns[at].name = free;
+    }
+}
+
+fn is_same_text(one: &ColumnSource, other: &ColumnSource) -> Result<bool> {
+    for rows in bands(one.rows()) {
+        if one.read(rows.clone())?.values != other.read(rows)?.values {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
