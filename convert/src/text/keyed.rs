@@ -137,8 +137,10 @@ impl Keyed {
     /// The rows that hold anything, each with the number of its first line. A quoted field may span lines.
     pub fn rows(&self) -> impl Iterator<Item = (usize, Vec<String>)> {
         const MOST_LINES: usize = 100;
+        // Inside quotes, one more delimiter starts no field.
         let is_open = |row: &[String], text: &str| {
-            row.last().is_some_and(|last| last.starts_with('"')) && text.matches('"').count() % 2 == 1
+            text.matches('"').count() % 2 == 1
+                && fields(&format!("{text}{}x", self.delimiter), self.delimiter).len() == row.len()
         };
         let mut next = 0;
         let rows = std::iter::from_fn(move || {
