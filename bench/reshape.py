@@ -39,7 +39,9 @@ def fingerprint(store: Path) -> object:
 def totals(store: Path) -> object:
     """Each cell's and each gene's totals, by id, as CyteArc's merge shuffles the cells."""
     group: Any = zarr.open_group(store, mode="r")
-    cells = zip(*(group[name][:] for name in ["RNA/countSummaries/rowSums", "RNA/countSummaries/rowPositive"]), strict=True)
+    cells = zip(
+        *(group[name][:] for name in ["RNA/countSummaries/rowSums", "RNA/countSummaries/rowPositive"]), strict=True
+    )
     genes = zip(group["RNA/featureData/ids"][:], group["RNA/countSummaries/columnPositive"][:], strict=True)
     return dict(zip(group["cellData/ids"][:], cells, strict=True)), dict(genes)
 

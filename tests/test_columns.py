@@ -5,8 +5,9 @@ import shutil
 import cytearc as peer
 import pandas as pd
 import pytest
+from runs import imported
+from stores import fingerprint, stored
 from support import contents, convert, cytearc, random_counts, refusal
-from test_reshape import fingerprint, imported, stored
 
 
 @pytest.fixture(scope="module")

@@ -10,32 +10,11 @@ import pandas as pd
 import pytest
 import scanpy
 import zarr
+from runs import imported
 from scipy import sparse
+from stores import fingerprint, plain, stored
 from support import arrays, contents, convert, cytearc, peak_mebibytes, random_counts, refusal, write_vcz
 from test_repack import vcztools
-
-
-def imported(source, path, *options):
-    source.write_h5ad(path.with_suffix(".h5ad"))
-    convert("counts", path.with_suffix(".h5ad"), path, *options)
-    path.with_suffix(".h5ad").unlink()
-    return path
-
-
-def stored(path, name):
-    """A column as Python's values, with None where it is missing."""
-    column = zarr.open_array(path / name, mode="r")
-    mask = column.attrs.get("missing_mask")
-    missing = zarr.open_array((path / name).parent / mask)[:] if mask else np.zeros(column.shape, bool)
-    return plain(np.where(missing, None, column[:].astype(object)))
-
-
-def plain(values):
-    return [None if pd.isna(value) else value for value in values]
-
-
-def fingerprint(store):
-    return zarr.open_group(store / "RNA", mode="r").attrs["dataset_fingerprint"]
 
 
 def sample(random, name):
@@ -254,7 +233,9 @@ def test_refusals_name_the_cause_and_leave_nothing(annotated, tmp_path):
 
 def test_part_of_a_real_vcz_is_what_vcztools_selects(data, tmp_path):
     whole, part = tmp_path / "whole.vcz", tmp_path / "part.vcz"
-    bio2zarr.vcf.convert([data / "variants/1kg_2020_chr22.vcf.gz"], whole, variants_chunk_size=30, samples_chunk_size=40)
+    bio2zarr.vcf.convert(
+        [data / "variants/1kg_2020_chr22.vcf.gz"], whole, variants_chunk_size=30, samples_chunk_size=40
+    )
     before = arrays(zarr.open_group(whole, mode="r"), skip=["region_index"])
     positions, samples = before["variant_position"][:], [95, 3, 4, 41, 5]
     regions = f"chr22:{positions[20]}-{positions[64]},chr22:{positions[80]}-"
