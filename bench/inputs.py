@@ -10,6 +10,7 @@ from typing import Any
 
 import anndata
 import bio2zarr.tskit
+import h5py
 import numpy as np
 import pandas as pd
 import stdpopsim
@@ -19,21 +20,72 @@ from scipy import sparse
 GENES = 33_538
 
 
+def gene_rates(random: np.random.Generator) -> Any:
+    """Each of 16 cell types' share of each gene."""
+    rates = random.gamma(0.1, size=(16, GENES)) * 0.2 + random.gamma(0.09, size=GENES)
+    rates[:, :13] = 8.0
+    return rates / rates.sum(axis=1, keepdims=True)
+
+
+def tables(kinds: Any) -> tuple[Any, Any]:
+    cells = pd.DataFrame({"cell_type": pd.Categorical(kinds)}, index=np.arange(len(kinds)).astype(str))
+    return cells, pd.DataFrame(index=[f"{'MT-' * (gene < 13)}gene{gene}" for gene in range(GENES)])
+
+
 def counts(folder: Path) -> Path:
     """100,000 cells of about 1,600 genes each, as a gzipped h5ad."""
     path = folder / "counts.h5ad"
     if not path.exists():
         random = np.random.default_rng(0)
-        rates = random.gamma(0.1, size=(16, GENES)) * 0.2 + random.gamma(0.09, size=GENES)
-        rates[:, :13] = 8.0
-        bands = []
-        for kind in random.integers(len(rates), size=200):
+        rates, bands = gene_rates(random), []
+        kinds = random.integers(len(rates), size=200)
+        for kind in kinds:
             depths = random.integers(2_000, 7_000, size=500)
-            bands.append(sparse.csr_matrix(random.multinomial(depths, rates[kind] / rates[kind].sum()), dtype="f4"))
+            bands.append(sparse.csr_matrix(random.multinomial(depths, rates[kind]), dtype="f4"))
         order = random.permutation(100_000)
-        genes = pd.DataFrame(index=[f"{'MT-' * (gene < 13)}gene{gene}" for gene in range(GENES)])
-        anndata.AnnData(sparse.vstack(bands, "csr")[order], var=genes).write_h5ad(path, compression="gzip")
+        data = anndata.AnnData(sparse.vstack(bands, "csr")[order], *tables(np.repeat(kinds, 500)[order]))
+        data.write_h5ad(path, compression="gzip")
     return path
+
+
+def doublets(folder: Path, output: Path) -> Path:
+    """The counts, with another cell's added to one cell in twenty."""
+    data, random = anndata.read_h5ad(counts(folder)), np.random.default_rng(0)
+    cells = data.n_obs
+    data.obs["doublet"] = planted = random.random(cells) < 0.05
+    pairs = np.flatnonzero(planted), random.choice(np.flatnonzero(~planted), planted.sum(), replace=False)
+    data.X = data.X + sparse.csr_matrix((np.ones(planted.sum(), "f4"), pairs), (cells, cells)) @ data.X
+    # The cells that were added leave, as each would otherwise have a twin.
+    data[~np.isin(np.arange(cells), pairs[1])].write_h5ad(output)
+    return output
+
+
+def million(output: Path, cells: int = 1_000_000) -> Path:
+    """More cells like those of `counts`, each drawn on its own, written in bands."""
+    random = np.random.default_rng(0)
+    urns = np.array(
+        [np.searchsorted(own.cumsum(), (np.arange(2**20) + 0.5) / 2**20) for own in gene_rates(random)], "i4"
+    )
+    kinds = random.integers(len(urns), size=cells)
+    sizes: list[Any] = [[0]]
+    with h5py.File(output, "w") as file:
+        for name, table in zip(["obs", "var"], tables(kinds), strict=True):
+            anndata.io.write_elem(file, name, table)
+        matrix = file.create_group("X")
+        matrix.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": [cells, GENES]})
+        arrays = [
+            matrix.create_dataset(name, (0,), "u2", maxshape=[None], chunks=(2**20,)) for name in ["indices", "data"]
+        ]
+        for band in np.array_split(kinds, cells // 500):
+            rows: Any = np.repeat(np.arange(len(band), dtype="i4"), random.integers(2_000, 7_000, size=len(band)))
+            drawn = rows * GENES + urns[band[rows], random.integers(2**20, size=len(rows))]
+            entries, values = np.unique(drawn, return_counts=True)
+            sizes.append(np.bincount(entries // GENES, minlength=len(band)))
+            for array, more in zip(arrays, [entries % GENES, values], strict=True):
+                array.resize(len(array) + len(more), axis=0)
+                array[-len(more) :] = more.astype("u2")
+        matrix["indptr"] = np.concatenate(sizes).cumsum()
+    return output
 
 
 def genotypes(folder: Path, name: str, diploids: int, bases: int) -> Path:

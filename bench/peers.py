@@ -3,6 +3,8 @@
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 Job = Callable[[], object]
 
@@ -84,6 +86,40 @@ def cytearc_market(store: str, output: str) -> Job:
     return lambda: cytearc.to_mtx(cytearc.DataStore(store).RNA, output, compress=True)
 
 
+def cytearc_saved_run(store: str, saved: str, *skipped: str) -> Job:
+    """The pipeline, after a small one that compiles its code. Its results and stages' times are saved."""
+    import json
+    import tempfile
+
+    import anndata
+    import cytearc
+    import numpy as np
+    from scipy import sparse
+
+    def run(path: str) -> Any:
+        data = cytearc.DataStore(path)
+        return data, data.pipeline.run(label="race", **dict.fromkeys(["cell_cycle", *skipped], False))
+
+    def save(data: Any, done: Any) -> None:
+        places = {"kept": ("analysis_cell_selection", "values"), "neighbors": ("neighbors", "indices")}
+        places |= {"weights": ("connectivity_map", "weights"), "pca": ("pca", "data")}
+        places |= {name: (name, "values") for name in done.keys() if name.startswith(("umap", "doublets", "leiden"))}  # noqa: SIM118
+        arrays = {name: data.artifacts.load(done[output])[array][:] for name, (output, array) in places.items()}
+        stages = {stage["stage"]: stage["metrics"]["wallSeconds"] for stage in done.report()["stages"]}
+        np.savez(saved, stages=json.dumps(stages), **arrays)
+
+    cytearc.configure_output(level="ERROR", progress=False)
+    with tempfile.TemporaryDirectory() as folder:
+        random = np.random.default_rng(0)
+        counts: Any = random.poisson(random.gamma(0.5, size=(4, 1500))[random.integers(4, size=1200)])
+        # As wide a type as the real counts', for which the code is compiled.
+        counts[0, 0] = 1000
+        anndata.AnnData(sparse.csr_matrix(counts, dtype="f4")).write_h5ad(f"{folder}/small.h5ad")
+        cytearc_import(f"{folder}/small.h5ad", f"{folder}/small.zarr")()
+        run(f"{folder}/small.zarr")
+    return lambda: partial(save, *run(store))
+
+
 def vcf2zarr(source: str, store: str) -> Job:
     import bio2zarr.vcf
 
@@ -125,5 +161,8 @@ def allel_windows(vcz: str, pops: str, size: str, table: str) -> Job:
 if __name__ == "__main__":
     job = globals()[sys.argv[1]](*sys.argv[2:])
     start = time.perf_counter()
-    job()
-    print(time.perf_counter() - start)
+    untimed = job()
+    seconds = time.perf_counter() - start
+    if isinstance(untimed, partial):
+        untimed()
+    print(seconds)

@@ -13,6 +13,7 @@ import formats
 import inputs
 import numpy as np
 import pandas as pd
+import pipeline
 import reshape
 import zarr
 from measure import PROGRAMS, ROOT, Cost, evict, files, megabytes, ours, peer, publish, run
@@ -151,6 +152,7 @@ def race_policy(folder: Path, work: Path) -> None:
 RACES = {
     "import": race_import,
     "formats": formats.race,
+    **pipeline.RACES,
     "reshape": reshape.race,
     "vcf": race_vcf,
     "windows": race_windows,
