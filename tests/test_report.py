@@ -92,7 +92,7 @@ def test_a_browser_shows_the_page_and_users_text_stays_text(run, tmp_path):
     browser = shutil.which("chromium")
     if not browser:
         pytest.skip("chromium is not on the PATH")
-    quiet = "gpu quic background-networking component-update sync".split()
+    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
     flags = ["--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet)]
     flags += [f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
     flags += [f"--screenshot={tmp_path / 'page.png'}", "--window-size=1200,3000", "--dump-dom"]

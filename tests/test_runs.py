@@ -52,7 +52,7 @@ def test_results_have_the_same_bytes_at_any_thread_count_budget_and_layout(tmp_p
 @pytest.mark.parametrize(
     "options,computed",
     [
-        (["--threads", 1, "--mem-budget", "8M", "--set", "umap.spread=2", "--skip", "paris"], set()),
+        (["--threads", 1, "--mem-budget", "20M", "--set", "umap.spread=2", "--skip", "paris"], set()),
         (["--set", "umap.min_dist=0.3"], {"umap"}),
         (["--resolutions", "0.5,2"], {"leiden_2.0", "cluster_selection", "markers"}),
         (["--set", "leiden.selected=1"], {"markers"}),
@@ -197,7 +197,7 @@ def test_a_subset_of_cells_gives_what_a_store_of_them_does(store, tmp_path):
         (["--where", "RNA_nCounts<0"], "none of the 500 cells"),
         (["--set", "doublets.sample_column=lane"], "no column 'lane'"),
         (["--set", "filtering.attrs=RNA_nCounts,depth"], "no column 'depth'"),
-        (["--mem-budget", "8M"], r"the stage \w+.*on 4\d\d cells.*bytes.*8.0 MiB"),
+        (["--mem-budget", "20M"], r"the stage \w+.*on 4\d\d cells.*bytes.*20.0 MiB"),
     ],
 )
 def test_bad_requests_are_refused_before_anything_is_written(original, tmp_path, options, message):
@@ -237,9 +237,9 @@ def odd_inputs():
     some = lambda cells, genes=200: random.poisson(random.random(genes), (cells, genes))  # noqa: E731
     return {
         "ten cells": (some(10), None),
-        "three cells": (some(3), "gene"),
+        "three cells": (some(3), None),
         "two cells": (some(2), "a run needs 3"),
-        "one gene": (some(50, 1), "gene"),
+        "one gene": (some(50, 1), None),
         "five genes": (some(50, 5), None),
         "genes of zeros": (np.hstack([some(80), np.zeros((80, 500))]), None),
         "only zeros": (np.zeros((40, 30)), "gene"),
@@ -275,12 +275,21 @@ def test_one_cluster(store, tmp_path):
     assert len(done.stdout.splitlines()) == 1
 
 
+def test_markers_that_do_not_fit_at_once_take_several_passes(pbmc, tmp_path):
+    options = ["--resolutions", 6, "--skip", "doublets,umap,paris"]
+    whole = pipeline(pbmc.store, "whole", *options, results=tmp_path / "whole")
+    parts = pipeline(pbmc.store, "parts", *options, "--mem-budget", "72M", results=tmp_path / "parts")
+    assert 10 * whole("markers", "auc").nbytes > 100 * 2**20
+    assert contents(parts.path("markers")) == contents(whole.path("markers"))
+    assert parts.record["stages"][-1]["peak_bytes"] <= (72 + 64) * 2**20
+
+
 def test_a_run_stays_within_the_least_budget_that_it_accepts(tmp_path):
     random, cells = np.random.default_rng(0), 250_000
     rates = random.gamma(0.3, size=(30, 60)).astype("f4") * 4
     store = imported(random.poisson(rates[random.integers(30, size=cells)]), tmp_path / "many.zarr")
     options = ["pipeline", store, "--label", "a", "--set", "umap.epochs=10", "--pca-dims", 12, "--threads", 6]
-    least = int(re.search(r"\((\d+) bytes", refusal(cytearc, *options, "--mem-budget", "40M"))[1])
+    least = int(re.search(r"\((\d+) bytes", refusal(cytearc, *options, "--mem-budget", "80M"))[1])
     refusal(cytearc, *options, "--mem-budget", least - 1)
     peak = peak_mebibytes("cytearc", *options, "--mem-budget", least)
     assert least / 2**20 / 2 < peak <= least / 2**20 + 64

@@ -21,6 +21,19 @@ fn high_water() -> Option<u64> {
     Some(kibibytes.parse::<u64>().ok()? << 10)
 }
 
+/// Gives freed memory back to the system. glibc keeps it for the thread that had it, where no later step can use it.
+pub fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    {
+        // SAFETY: this is glibc's signature, and the call touches only memory that is free.
+        unsafe extern "C" {
+            safe fn malloc_trim(keep: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
+}
+
 /// Runs `work`, and also returns the process's highest resident memory meanwhile, if the system tells.
 ///
 /// It is sampled every 10 ms. On Linux, a peak that passes all earlier ones is never missed.

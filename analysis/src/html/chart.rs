@@ -107,7 +107,8 @@ impl Chart {
             };
             keys.extend((!name.is_empty()).then(|| colour::key(colour::of_label(index), name)));
         }
-        for (share, label) in self.verticals.iter().filter_map(|(x, label)| Some((frame.x.share(*x)?, escape(label)))) {
+        let verticals = self.verticals.iter().filter_map(|(x, label)| Some((frame.x.share(*x)?, escape(label))));
+        for (share, label) in verticals.filter(|(share, _)| (0.0..=1.0).contains(share)) {
             let (x, (anchor, shift)) = (share * frame.inner[0], if share > 0.8 { ("end", -4) } else { ("start", 4) });
             svg += &format!("<path class=rule d=\"M{x:.1} 0v{}\"/>", frame.inner[1]);
             svg += &format!("<text x={x:.1} y=13 dx={shift} text-anchor={anchor}>{label}</text>");

@@ -79,7 +79,7 @@ impl Spots {
         let reach: i64 =
             [(1_500, 3), (8_000, 2), (60_000, 1)].iter().find(|size| points < size.0).map_or(0, |size| size.1);
         let disc = (-reach..=reach).flat_map(|x| (-reach..=reach).map(move |y| (x, y)));
-        let disc: Vec<_> = disc.filter(|(x, y)| x * x + y * y <= reach * reach + reach / 2).collect();
+        let disc: Vec<_> = disc.filter(|(x, y)| x * x + y * y <= (reach * reach + reach - 1).max(0)).collect();
         // Stores often hold one sample after another, and the last must not hide the rest.
         let height = |point: u32| cytearc_storage::layout::fingerprint::mix(u64::from(point) + 1);
         let mut top = vec![Self::NONE; side * side];

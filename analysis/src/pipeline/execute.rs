@@ -2,7 +2,7 @@ use std::path::Path;
 use std::time::{Instant, SystemTime};
 
 use cytearc_storage::codecs::simd::chosen;
-use cytearc_storage::layout::with_peak_memory;
+use cytearc_storage::layout::{release_freed_memory, with_peak_memory};
 use cytearc_storage::results::{Limits, Outcome, Results, Run, StageRecord};
 use cytearc_storage::{Context, Result};
 
@@ -62,6 +62,7 @@ impl Plan<'_> {
 fn execute(Step { mut record, task }: Step, results: &Results, context: &Context) -> Result<StageRecord> {
     let Some((identity, make)) = task else { return Ok(record) };
     let start = Instant::now();
+    release_freed_memory();
     let (found, peak_bytes) = with_peak_memory(|| {
         results.find_or_make(&identity, |new| make(&mut Work { results, context: context.clone(), new }))
     });

@@ -2,14 +2,12 @@
 
 use std::rc::Rc;
 
-use cytearc_storage::Result;
+use cytearc_storage::results::GrowingArray;
 use cytearc_storage::table::ColumnSource;
+use cytearc_storage::{DataType, Result};
 
 use super::{Counts, NoSettings, Output, Plan, Stage, Work};
 use crate::rna::{CellCycle, GeneSummary, Markers, VariableGenes};
-
-/// The clusters that the estimate of markers allows for, as their number is not known at the start.
-const CLUSTERS: usize = 40;
 
 fn summary_bytes(counts: &Counts) -> u64 {
     28 * counts.names.len() as u64
@@ -94,19 +92,26 @@ impl<'a> Plan<'a> {
 
     /// Adds the test of every gene in every cluster against the other cells.
     pub fn markers(&mut self, counts: &Rc<Counts<'a>>, clusters: &Output) -> Output {
-        let own_bytes = Markers::bytes(&counts.sizes, CLUSTERS.min(self.cells().div_ceil(10)));
+        let writing = Markers::COLUMNS.len() as u64 * GrowingArray::bytes(8 * counts.names.len());
         let stage = Stage::new("markers", &NoSettings {})
             .input("counts", &counts.id)
             .input("clusters", &clusters.id)
-            .needs(counts.cells_bytes() + self.matrix_bytes(1) + own_bytes);
+            .needs(counts.cells_bytes() + self.matrix_bytes(1) + writing + Markers::bytes(&counts.sizes));
         let (counts, clusters) = (counts.clone(), clusters.clone());
         self.add(stage, move |work| {
-            let (labels, _) = work.load(&clusters, "values")?;
-            let markers = Markers::find(&counts.cells(work)?, &labels, &work.context)?;
-            let shape = [markers.clusters.len(), markers.genes];
-            work.note(format!("{} genes tested in {} clusters", shape[1], shape[0]));
-            work.new.numbers("clusters", &shape[..1], &markers.clusters)?;
-            Markers::COLUMNS.iter().try_for_each(|name| work.new.numbers(name, &shape, markers.column(name)))
+            let (labels, _) = work.load::<u32>(&clusters, "values")?;
+            let (shape, mut tested) =
+                ([labels.iter().max().map_or(0, |&most| most as usize), counts.names.len()], Vec::new());
+            let start = |name: &&str| work.new.growing(name, &shape, DataType::F64);
+            let mut arrays: Vec<GrowingArray> = Markers::COLUMNS.iter().map(start).collect::<Result<_>>()?;
+            work.hold(writing);
+            Markers::find(&counts.cells(work)?, &labels, &work.context, |part| {
+                tested.extend(part.clusters);
+                arrays.iter_mut().zip(&part.columns).try_for_each(|(array, rows)| array.push(rows))
+            })?;
+            arrays.into_iter().try_for_each(GrowingArray::finish)?;
+            work.note(format!("{} genes tested in {} clusters", shape[1], tested.len()));
+            work.new.numbers("clusters", &[tested.len()], &tested)
         })
     }
 }

@@ -9,6 +9,7 @@ use super::{Cells, Sizes};
 
 /// A row of the table, in the order of [`Markers::COLUMNS`].
 type Row = [f64; 10];
+const FEWEST_AT_ONCE: usize = 8;
 
 /// Every gene's statistics for each cluster against all other cells, on counts scaled to add up to 1,000.
 #[derive(Debug, Clone, PartialEq)]
@@ -55,16 +56,22 @@ impl Markers {
     ];
 
     fn held(sizes: &Sizes, clusters: usize) -> u64 {
-        (size_of::<Row>() * clusters * sizes.genes + 4 * sizes.cells) as u64
+        ((size_of::<Row>() * sizes.genes + 1024) * clusters + 4 * sizes.cells) as u64
     }
 
-    /// The memory for finding those of this many clusters.
-    pub fn bytes(sizes: &Sizes, clusters: usize) -> u64 {
-        Self::held(sizes, clusters) + sizes.reader + (16 * sizes.genes + 1024 * clusters) as u64
+    /// The memory for testing a few clusters at a time, however many there are.
+    pub fn bytes(sizes: &Sizes) -> u64 {
+        Self::held(sizes, FEWEST_AT_ONCE) + sizes.reader + (16 * sizes.genes + 4 * sizes.kept) as u64
     }
 
-    /// Tests every gene in one pass. `labels` has the cluster of each kept cell.
-    pub fn find(cells: &Cells, labels: &[u32], context: &Context) -> Result<Self> {
+    /// Tests every gene, and passes the clusters in order to `sink`: as many as fit for each pass over the counts.
+    /// `labels` has the cluster of each kept cell.
+    pub fn find(
+        cells: &Cells,
+        labels: &[u32],
+        context: &Context,
+        mut sink: impl FnMut(Self) -> Result<()>,
+    ) -> Result<()> {
         let mut names = labels.to_vec();
         names.sort_unstable();
         let sizes: Vec<u64> = names.chunk_by(u32::eq).map(|cluster| cluster.len() as u64).collect();
@@ -76,24 +83,41 @@ impl Markers {
             let (untested, all) = (sizes.len() - tested.len(), sizes.len());
             log::warn!("{untested} of {all} clusters get no markers: each needs two cells inside it and two outside");
         }
-        let (shape, clusters) = (Sizes::new(cells.assay, labels.len()), tested.iter().map(|&at| names[at]).collect());
-        let step = || format!("testing {} genes in {} clusters of {} cells", shape.genes, tested.len(), shape.kept);
-        context.resources.admit(Self::bytes(&shape, tested.len()), step)?;
-        let (genes, context) = (shape.genes, context.holding(Self::held(&shape, tested.len())));
-        let mut columns: [Vec<f64>; 10] = std::array::from_fn(|_| vec![0.0; tested.len() * genes]);
-        if tested.is_empty() || genes == 0 {
-            return Ok(Self { clusters, genes, columns });
-        }
+        let shape = Sizes::new(cells.assay, labels.len());
+        context
+            .resources
+            .admit(Self::bytes(&shape), || format!("testing {} genes in {} cells", shape.genes, shape.kept))?;
+        // A quarter of what is spare stays for more threads.
+        let spare = (context.resources.free() - Self::bytes(&shape)) as usize / 4 * 3;
+        let at_once = FEWEST_AT_ONCE + spare / (size_of::<Row>() * shape.genes + 1024);
 
         let mut kept_groups = labels.iter().map(|label| names.partition_point(|name| name < label) as u32);
         let groups: Vec<u32> =
             cells.kept.iter().map(|kept| kept.then(|| kept_groups.next()).flatten().unwrap_or(0)).collect();
-        let (test, mut done) = (RankTest::new(&sizes), 0);
+        tested.chunks(at_once).try_for_each(|part| {
+            let columns = Self::test(cells, (&groups, &sizes), part, &context.holding(Self::held(&shape, part.len())))?;
+            sink(Self { clusters: part.iter().map(|&at| names[at]).collect(), genes: shape.genes, columns })
+        })
+    }
+
+    /// The columns of the `tested` groups, given each cell's group and each group's size.
+    fn test(
+        cells: &Cells,
+        (groups, sizes): (&[u32], &[u64]),
+        tested: &[usize],
+        context: &Context,
+    ) -> Result<[Vec<f64>; 10]> {
+        let genes = cells.assay.shape()[1];
+        let mut columns: [Vec<f64>; 10] = std::array::from_fn(|_| vec![0.0; tested.len() * genes]);
+        if genes == 0 {
+            return Ok(columns);
+        }
+        let (test, mut done) = (RankTest::new(sizes), 0);
         cells.by_gene("ranking genes")?.rank(
             cells.shares(),
-            (&groups, &sizes),
-            (&context, (2 * size_of::<Row>() * tested.len()) as u64),
-            |ranks, rows: &mut Vec<Row>| describe(&ranks, &sizes, &tested, &test, rows),
+            (groups, sizes),
+            (context, (2 * size_of::<Row>() * tested.len()) as u64),
+            |ranks, rows: &mut Vec<Row>| describe(&ranks, sizes, tested, &test, rows),
             |rows| {
                 for (number, column) in columns.iter_mut().enumerate() {
                     for (cluster, values) in column.chunks_mut(genes).enumerate() {
@@ -111,8 +135,9 @@ impl Markers {
             adjust(p_values, adjusted);
             Ok(())
         };
+        let step = || format!("adjusting the p-values of {genes} genes");
         Workers::new(context.resources.workers_for(0, 16 * genes as u64, step)?).map(by_cluster, adjust, Ok)?;
-        Ok(Self { clusters, genes, columns })
+        Ok(columns)
     }
 
     /// One of [`COLUMNS`](Self::COLUMNS). Any other name has no values.

@@ -37,7 +37,7 @@ pub use identity::{Identity, digest};
 pub use record::{Limits, Outcome, RunColumn, RunRecord, StageRecord};
 pub use run::{NewRun, Run};
 use serde_json::json;
-pub use stored::{NewResult, Stored};
+pub use stored::{GrowingArray, NewResult, Stored};
 
 use crate::io::local_path;
 use crate::zarr::{Attributes, Group, METADATA, attributes};

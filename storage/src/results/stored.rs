@@ -22,21 +22,18 @@ pub struct NewResult {
 }
 
 impl NewResult {
-    /// The memory that writing or reading one array takes beside its values.
-    pub const MEMORY: u64 = crate::zarr::ArrayWriter::MEMORY + 4 * CHUNK_BYTES as u64;
-
     pub(super) fn new(draft: Draft) -> Self {
         Self { draft, summary: Attributes::new().into() }
     }
 
     /// Adds an array of numbers, given in C order.
     pub fn numbers<T: Element>(&mut self, name: &str, shape: &[usize], values: &[T]) -> Result<()> {
-        self.write(name, shape, T::DATA_TYPE, bytemuck::cast_slice(values))
+        self.write(name, shape, T::DATA_TYPE, values)
     }
 
     /// Adds a vector of booleans.
     pub fn flags(&mut self, name: &str, values: &[bool]) -> Result<()> {
-        self.write(name, &[values.len()], DataType::Bool, bytemuck::cast_slice(values))
+        self.write(name, &[values.len()], DataType::Bool, bytemuck::cast_slice::<_, u8>(values))
     }
 
     /// Adds a column, such as one of text, under its own name.
@@ -44,23 +41,53 @@ impl NewResult {
         column.write(&self.draft, "", COMPRESSOR)
     }
 
-    fn write(&self, name: &str, shape: &[usize], data_type: DataType, bytes: &[u8]) -> Result<()> {
+    fn write<T: Element>(&self, name: &str, shape: &[usize], data_type: DataType, values: &[T]) -> Result<()> {
+        assert_eq!(values.len(), shape.iter().product::<usize>(), "'{name}' does not have the shape {shape:?}");
+        let mut array = self.growing(name, shape, data_type)?;
+        array.push(values).and_then(|()| array.finish())
+    }
+
+    /// Starts an array whose rows come in parts. The first of `shape` is the most that will.
+    pub fn growing(&self, name: &str, shape: &[usize], data_type: DataType) -> Result<GrowingArray> {
         let row_bytes = shape[1..].iter().product::<usize>() * data_type.size();
-        assert_eq!(bytes.len(), shape[0] * row_bytes, "'{name}' does not have the shape {shape:?}");
         let mut chunks = shape.to_vec();
         chunks[0] = (CHUNK_BYTES / row_bytes.max(1)).min(shape[0]).max(1);
         let spec = ArraySpec::new(shape, &chunks, ElementType::Number(data_type));
-        let mut appender = Appender::new(&self.draft, name, spec, COMPRESSOR)?;
-        for band in bytes.chunks(chunks[0] * row_bytes) {
-            appender.push(&Values::Numbers(Numbers::from_bytes(data_type, band)))?;
-        }
-        appender.finish(Attributes::new())
+        let appender = Appender::new(&self.draft, name, spec, COMPRESSOR)?;
+        Ok(GrowingArray { appender, data_type, chunk_bytes: chunks[0] * row_bytes })
     }
 
     pub(super) fn commit(self, identity: &Identity) -> Result<()> {
         let mut fields = attributes(identity.fields().clone());
         fields.insert(SUMMARY.into(), self.summary);
         self.draft.commit(fields)
+    }
+}
+
+/// An array of a [`NewResult`] that is written some rows at a time.
+pub struct GrowingArray {
+    appender: Appender,
+    data_type: DataType,
+    chunk_bytes: usize,
+}
+
+impl GrowingArray {
+    /// About the memory that one with rows of this size holds between two calls.
+    pub fn bytes(row_bytes: usize) -> u64 {
+        2 * row_bytes.max(CHUNK_BYTES) as u64
+    }
+
+    /// Adds whole rows.
+    pub fn push<T: Element>(&mut self, rows: &[T]) -> Result<()> {
+        for band in bytemuck::cast_slice::<T, u8>(rows).chunks(self.chunk_bytes) {
+            self.appender.push(&Values::Numbers(Numbers::from_bytes(self.data_type, band)))?;
+        }
+        self.appender.flush()
+    }
+
+    /// Completes it.
+    pub fn finish(self) -> Result<()> {
+        self.appender.finish(Attributes::new())
     }
 }
 

@@ -101,6 +101,11 @@ impl Appender {
         Ok(())
     }
 
+    /// Writes the finished chunks that are held for a larger batch.
+    pub fn flush(&mut self) -> Result<()> {
+        self.writer.flush()
+    }
+
     /// Writes the rest, then the metadata with these attributes.
     pub fn finish(mut self, attributes: Attributes) -> Result<()> {
         self.writer.set_rows(self.rows);

@@ -153,10 +153,13 @@ impl ArrayWriter {
         self.writing.take().map_or(Ok(()), Pending::wait)
     }
 
+    pub(super) fn flush(&mut self) -> Result<()> {
+        self.write_batch().and_then(|()| self.wait())
+    }
+
     /// Writes the rest, then the metadata with these attributes.
     pub fn finish(mut self, mut attributes: Attributes) -> Result<()> {
-        self.write_batch()?;
-        self.wait()?;
+        self.flush()?;
         let expected: usize = self.spec.grid().iter().product();
         if self.chunks != expected || !self.open.is_empty() {
             let problem = format!("{} of its {expected} chunks were written", self.chunks);
