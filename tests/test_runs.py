@@ -190,6 +190,7 @@ def test_a_subset_of_cells_gives_what_a_store_of_them_does(store, tmp_path):
         (["--resolutions", "1,1.0"], "twice"),
         (["--resolutions", "nan"], "partitions"),
         (["--neighbors-k", 0], "neighbors.*k"),
+        (["--set", "hvg.blacklist=("], "expression: unclosed group"),
         (["--skip", "pca"], "cannot be switched"),
         (["--skip", "umaps"], "no setting 'umaps'"),
         (["--assay", "ADT"], "choose from RNA"),
@@ -203,6 +204,12 @@ def test_a_subset_of_cells_gives_what_a_store_of_them_does(store, tmp_path):
 def test_bad_requests_are_refused_before_anything_is_written(original, tmp_path, options, message):
     where = [original.store, "--label", "x", "--results", tmp_path / "results"]
     assert re.search(message, refusal(cytearc, "pipeline", *where, *options))
+    assert not (tmp_path / "results").exists()
+
+
+def test_an_absent_gpu_is_refused_at_the_start(original, tmp_path):
+    where = [original.store, "--label", "x", "--results", tmp_path / "results"]
+    assert "GPU" in refusal(cytearc, "pipeline", *where, "--device", "gpu", env={"CUDA_VISIBLE_DEVICES": ""})
     assert not (tmp_path / "results").exists()
 
 

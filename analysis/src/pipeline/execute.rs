@@ -1,10 +1,11 @@
 use std::path::Path;
 use std::time::{Instant, SystemTime};
 
+use cytearc_compute::gpu::Gpu;
 use cytearc_storage::codecs::simd::chosen;
 use cytearc_storage::layout::{release_freed_memory, with_peak_memory};
 use cytearc_storage::results::{Limits, Outcome, Results, Run, StageRecord};
-use cytearc_storage::{Context, Result};
+use cytearc_storage::{Context, Device, Result};
 
 use super::plan::{Plan, Step, Work};
 
@@ -20,10 +21,13 @@ impl Plan<'_> {
         self.steps.iter().map(forecast).collect()
     }
 
-    /// Refuses a forecast whose largest stage does not fit the budget.
+    /// Refuses a forecast whose largest stage does not fit the budget, or that is to use a GPU which is not there.
     pub fn admit(&self, forecast: &[StageRecord]) -> Result<()> {
         let due = forecast.iter().filter(|stage| stage.outcome == Outcome::Computed);
         let Some(largest) = due.max_by_key(|stage| stage.estimate_bytes) else { return Ok(()) };
+        if self.context.device == Device::Gpu {
+            Gpu::get()?;
+        }
         let resources = &self.context.resources;
         let step = || format!("the stage {}, the largest of this run, on {} cells,", largest.name, self.cells());
         Ok(resources.admit(largest.estimate_bytes - resources.held, step)?)

@@ -87,7 +87,10 @@ impl VariableGenes {
         let pattern = Some(self.blacklist.as_deref().unwrap_or(BLACKLIST)).filter(|pattern| !pattern.is_empty());
         // As in Python's `re.match`, a pattern is tied to the start of a name.
         let build = |pattern| RegexBuilder::new(&format!("^(?:{pattern})")).case_insensitive(true).build();
-        pattern.map(build).transpose().map_err(|error| format!("blacklist is not a regular expression: {error}"))
+        pattern.map(build).transpose().map_err(|error| {
+            let why = error.to_string();
+            format!("blacklist is not a regular expression: {}", why.rsplit("error: ").next().unwrap_or_default())
+        })
     }
 
     fn scores(&self, summary: &GeneSummary, context: &Context) -> Result<Vec<f64>> {
