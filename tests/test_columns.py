@@ -89,3 +89,12 @@ def test_all_columns_are_added_or_none_and_only_overwrite_replaces(store):
     convert("columns", store, saved(store, "id,type\nc0,1\nc1,2\nc2,3\nc3,4\n"), "--overwrite")
     assert stored(store, "cellData/type") == [1, 2, 3, 4]
     assert not (store / "cellData/__cytearc_missing__type").exists()
+
+
+def test_row_numbers_are_not_taken_for_ids_that_are_numbers(tmp_path):
+    store = imported(random_counts(4).X, tmp_path / "cells.zarr")
+    convert("columns", store, saved(store, ",cell,type\n0,3,B\n1,2,T\n"))
+    assert stored(store, "cellData/type") == [None, None, "T", "B"]
+    assert "--id-column" in refusal(convert, "columns", store, saved(store, ",cell,age\n0,3,50\n1,9,60\n2,8,70\n"))
+    convert("columns", store, store.parent / "table.csv", "--id-column", "cell")
+    assert stored(store, "cellData/age") == [None, None, None, 50]

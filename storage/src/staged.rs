@@ -50,9 +50,10 @@ impl Staged {
         File::open(made).and_then(|made| sync(&made)).map_err(failed)?;
         match self.target.symlink_metadata() {
             Ok(_) if !self.overwrite => return Err(Error::Exists { place: self.target.display().to_string() }),
-            Ok(old) if old.is_dir() => {
-                exchange(made, &self.target).map_err(|error| cannot_replace(&self.target, &error))?
-            }
+            // An empty folder needs no exchange, which not every file system can do.
+            Ok(old) if old.is_dir() => fs::rename(made, &self.target)
+                .or_else(|_| exchange(made, &self.target))
+                .map_err(|error| cannot_replace(&self.target, &error))?,
             _ => fs::rename(made, &self.target).map_err(failed)?,
         }
         File::open(self.claim.folder.join("..")).map_or(Ok(()), |parent| sync(&parent)).map_err(failed)

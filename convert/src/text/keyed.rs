@@ -114,14 +114,16 @@ impl Keyed {
             return (columns.find(|&at| asked.parse() == Ok(at + 1) || is_headed(at, &is_asked)))
                 .ok_or_else(|| format!("it has no column '{asked}' with ids of the store: check --id-column"));
         }
-        // Where ids are numbers, a column of row numbers names as many.
-        let likely: Vec<_> = columns.filter(|&at| 10 * matches[at].len() >= 9 * most(matches)).collect();
+        // Where ids are numbers, a column of row numbers names as many, or more.
+        let is_best = |at: usize| 10 * matches[at].len() >= 9 * most(matches);
+        let likely: Vec<_> = columns.filter(|&at| is_best(at) || is_headed(at, &names_ids)).collect();
+        let first = (0..matches.len()).find(|&at| matches[at].len() == most(matches)).unwrap_or(0);
         let repeats_first = |&at: &usize| {
-            let is_same = |row: &[String]| !self.is_known(row, at) || row.get(at) == row.get(likely[0]);
-            at == likely[0] || self.rows().all(|(_, row)| is_same(&row))
+            let is_same = |row: &[String]| !self.is_known(row, at) || row.get(at) == row.get(first);
+            at == first || self.rows().all(|(_, row)| is_same(&row))
         };
-        match likely.iter().filter(|&&at| is_headed(at, &names_ids)).collect::<Vec<_>>()[..] {
-            _ if likely.iter().all(repeats_first) || self.numbers.len() == 1 => Ok(likely[0]),
+        match likely.iter().filter(|&&at| is_best(at) && is_headed(at, &names_ids)).collect::<Vec<_>>()[..] {
+            _ if likely.iter().all(repeats_first) || self.numbers.len() == 1 => Ok(first),
             [&only] => Ok(only),
             _ => Err(format!(
                 "its ids could be in any of the columns {}: choose one with --id-column",

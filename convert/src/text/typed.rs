@@ -1,5 +1,7 @@
 //! The type of a column of fields: booleans, whole numbers, other numbers or text.
 
+use std::borrow::Cow;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use cytearc_storage::table::ColumnSource;
@@ -42,17 +44,31 @@ pub(crate) fn flag(field: &str) -> Option<bool> {
     [false, true].into_iter().find(|&flag| field.eq_ignore_ascii_case(if flag { "true" } else { "false" }))
 }
 
+/// A number as Rust reads it: with a decimal point, and without what stands between its thousands.
+fn plain(field: &str, kind: Kind) -> Option<Cow<'_, str>> {
+    let (point, other) = if kind == Kind::DecimalComma { (',', '.') } else { ('.', ',') };
+    let separators = [other, ' ', '\u{a0}', '\u{202f}', '\''];
+    let (whole, rest) = field.split_at(field.find(point).unwrap_or(field.len()));
+    match whole.chars().find(|letter| separators.contains(letter)) {
+        None if point == '.' => Some(field.into()),
+        Some(separator) if !could_be_grouped(whole, separator) => None,
+        _ => Some((whole.replace(separators, "") + &rest.replacen(point, ".", 1)).into()),
+    }
+}
+
 /// A number, unless reading it as one would lose its leading zeros or its last digits.
-fn number(field: &str, kind: Kind) -> Option<f64> {
+fn number<T: FromStr>(field: &str, kind: Kind) -> Option<T> {
+    let field = plain(field, kind)?;
     let digits = field.trim_start_matches(['-', '+']).as_bytes();
-    let is_code =
-        matches!(digits, [b'0', b'0'..=b'9', ..]) || digits.len() > 15 && digits.iter().all(u8::is_ascii_digit);
+    let is_rounded = kind != Kind::Whole && digits.len() > 15 && digits.iter().all(u8::is_ascii_digit);
+    field.parse().ok().filter(|_| !is_rounded && !matches!(digits, [b'0', b'0'..=b'9', ..]))
+}
+
+fn suits(kind: Kind, field: &str) -> bool {
     match kind {
-        Kind::Whole => field.parse::<i64>().ok().filter(|_| digits == b"0" || digits[0] != b'0').map(|own| own as f64),
-        _ if is_code => None,
-        Kind::DecimalComma if field.contains('.') => None,
-        Kind::DecimalComma => field.replacen(',', ".", 1).parse().ok(),
-        _ => field.parse().ok(),
+        Kind::Flags => flag(field).is_some(),
+        Kind::Whole => number::<i64>(field, kind).is_some(),
+        _ => number::<f64>(field, kind).is_some(),
     }
 }
 
@@ -67,8 +83,6 @@ fn could_be_grouped(field: &str, separator: char) -> bool {
 
 fn kind_of(name: &str, labels: &Labels, rows: &Rows) -> Result<Kind> {
     let fields = || labels.iter().enumerate().filter(|(_, field)| !is_missing(field, Kind::Decimal));
-    let suits =
-        |kind, field: &str| if kind == Kind::Flags { flag(field).is_some() } else { number(field, kind).is_some() };
     let kinds = [Kind::Flags, Kind::Whole, Kind::Decimal, Kind::DecimalComma];
     let kind = kinds.into_iter().find(|&kind| fields().next().is_some() && fields().all(|field| suits(kind, field.1)));
     let place = |row: usize| format!("{} line {}", rows.file, rows.lines[row]);
@@ -108,7 +122,7 @@ pub(super) fn column(name: &str, labels: Labels, rows: Arc<Rows>, is_text: bool)
             Kind::Flags => {
                 Values::Numbers(Numbers::from_bools(&fields.map(|field| flag(field) == Some(true)).collect::<Vec<_>>()))
             }
-            Kind::Whole => fields.map(|field| field.parse().unwrap_or(0)).collect::<Vec<i64>>().into(),
+            Kind::Whole => fields.map(|field| number(field, kind).unwrap_or(0)).collect::<Vec<i64>>().into(),
             Kind::Text => Values::Text(fields.map(String::from).collect()),
             _ => fields.map(|field| number(field, kind).unwrap_or(f64::NAN)).collect::<Vec<_>>().into(),
         };
@@ -132,6 +146,9 @@ mod tests {
         assert_eq!(kind(&["0", "-12", "", "9007199254740993"], ','), Some(Kind::Whole));
         assert_eq!(kind(&["1.200", "3", "1e-3", "None"], ','), Some(Kind::Decimal));
         assert_eq!(kind(&["0,125", "1,250"], ';'), Some(Kind::DecimalComma));
+        assert_eq!(kind(&["8\u{a0}387", "12"], ';'), Some(Kind::Whole));
+        assert_eq!([number("1,630.87", Kind::Decimal), number("1.630,87", Kind::DecimalComma)], [Some(1630.87); 2]);
+        assert_eq!(kind(&["1,2,3", "4 5"], '\t'), Some(Kind::Text));
         assert_eq!(kind(&["007", "12"], ','), Some(Kind::Text));
         assert_eq!(kind(&["123456789012345678901"], ','), Some(Kind::Text));
         assert_eq!((kind(&["1,250", "12"], '\t'), kind(&["1.250", "12"], ';')), (None, None));

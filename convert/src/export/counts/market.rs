@@ -8,9 +8,9 @@ use cytearc_storage::table::{ColumnSource, Field, bands};
 use cytearc_storage::{Context, Element, Error, Profile, Result, SparseRows, Staged, with_element};
 use libdeflater::{CompressionLvl, Compressor};
 
-use super::Source;
 use super::file::FileWriter;
 use super::matrix::for_each_slab;
+use super::{Source, make_way};
 use crate::counts::feature_type;
 use crate::export::TableWriter;
 use crate::reshape::as_labels;
@@ -49,7 +49,7 @@ pub(super) fn write(
     let kinds = ColumnSource::from_text("type", vec![kind; features.rows()]);
     write_lines(create(FILES[1])?, &source.obs[..1], level)?;
     write_lines(create(FILES[2])?, &[features.column("ids")?, features.column("names")?, kinds], level)?;
-    write_table(&folder.join(FILES[3]), &source.obs, context)?;
+    write_table(&folder.join(FILES[3]), source.obs.clone(), context)?;
     write_matrix(create(FILES[0])?, &source.matrix, level, context)?;
     staged.publish(&folder)
 }
@@ -89,8 +89,10 @@ fn write_lines(mut file: FileWriter, columns: &[ColumnSource], level: Compressio
     file.finish(&[])
 }
 
-fn write_table(path: &Path, columns: &[ColumnSource], context: &Context) -> Result<()> {
-    let name = |column: &ColumnSource| Field::text(if column.name == "ids" { "barcode" } else { &column.name });
+fn write_table(path: &Path, mut columns: Vec<ColumnSource>, context: &Context) -> Result<()> {
+    make_way(&mut columns, "barcode");
+    columns[0].name = "barcode".into();
+    let name = |column: &ColumnSource| Field::text(&column.name);
     let (fields, cells): (Vec<_>, _) = (columns.iter().map(name).collect(), columns[0].rows());
     let (mut table, step) =
         (TableWriter::create(path, &fields, cells as u64, false, context)?, TABLE_VALUES.div_ceil(fields.len()));
