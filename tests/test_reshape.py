@@ -268,3 +268,28 @@ def test_any_part_of_any_chunks_keeps_its_calls(tmp_path, seed):
     part = zarr.open_group(tmp_path / "part")
     np.testing.assert_array_equal(part["call_genotype"][:], calls[np.r_[3:90, 300:650]][:, samples])
     np.testing.assert_array_equal(part["pop"][:], samples)
+
+
+def test_hashtags_may_differ_and_the_first_totals_outlast_two_cuts(tmp_path):
+    source, stores = random_counts(), []
+    source.var["feature_types"] = ["Gene Expression"] * 88 + ["Multiplexing Capture"] * 2
+    for name, genes in [("a", np.r_[:89]), ("b", np.r_[10:88, 89])]:
+        stores.append(imported(source[:, genes].copy(), tmp_path / f"{name}.zarr"))
+    assert "shares only 0 of its 1" in convert("merge", *stores, tmp_path / "outer").stderr
+    assert "--assays" in refusal(convert, "merge", *stores, tmp_path / "inner", "--join", "inner")
+    convert("merge", *stores, tmp_path / "inner", "--join", "inner", "--assays", "RNA")
+    convert("subset", tmp_path / "inner", tmp_path / "part", "--features-where", "ids=G20,G21")
+    totals = stored(stores[0], "cellData/RNA_nCounts") + stored(stores[1], "cellData/RNA_nCounts")
+    assert stored(tmp_path / "part", "cellData/orig_RNA_nCounts") == totals
+
+
+def test_what_is_made_from_a_private_store_is_private(annotated, tmp_path):
+    store = shutil.copytree(annotated, tmp_path / "private.zarr")
+    for file in store.rglob("zarr.json"):
+        file.chmod(0o600)
+    convert("group", store, "groups", "--by", "nCells")
+    convert("merge", annotated, store, tmp_path / "merged")
+    for name in ["cells.h5ad", "cells.zarr", "cells"]:
+        convert("export", store, tmp_path / name)
+    made = [store / "groups", store / "cellData", store / "zarr.json", *set(tmp_path.iterdir()) - {store}]
+    assert [path.stat().st_mode & 0o077 for path in made] == [0] * 7

@@ -67,7 +67,7 @@ fn membership_name(assay: &str) -> String {
 
 /// The cell columns that go with these assays, each of which has `all` its features or not.
 ///
-/// Their totals and percentages are worked out anew. The old ones stay, as `orig_`, where they may differ.
+/// Their totals and percentages are worked out anew. The first ones stay, as `orig_`, where they may differ.
 fn carried_cells(store: &CountStore, assays: &[(&Assay, bool)]) -> Result<Vec<ColumnSource>> {
     let mut columns = all_columns(&store.cells)?;
     // An unprepared store has not switched off any cells yet, and the new one will.
@@ -84,7 +84,10 @@ fn carried_cells(store: &CountStore, assays: &[(&Assay, bool)]) -> Result<Vec<Co
             let pattern = patterns.and_then(|patterns| patterns[&name].as_str());
             let is_usual = pattern.is_none_or(|pattern| sets.iter().any(|set| set.pattern == pattern));
             let old = columns.remove(at);
-            columns.extend((!all || !is_usual).then(|| old.renamed(&format!("orig_{name}"))));
+            let name = format!("orig_{name}");
+            if (!all || !is_usual) && columns.iter().all(|column| column.name != name) {
+                columns.push(old.renamed(&name));
+            }
         }
     }
     Ok(columns)

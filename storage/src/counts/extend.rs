@@ -1,5 +1,6 @@
 //! Columns and assays added to a store that exists. Its counts, and so its identity, stay as they are.
 
+use std::fs;
 use std::path::Path;
 
 use cytearc_layout::{Policy, Profile};
@@ -8,6 +9,7 @@ use serde_json::json;
 use super::create::{PlannedAssay, check_assay_name, free_names};
 use super::store::KINDS;
 use super::{CountStore, FEATURE_COLUMN_NAMES, NewAssay, Written, cell_column_names};
+use crate::access::limit_access;
 use crate::io::local_path;
 use crate::table::{ColumnSource, MASK_PREFIX, Table, write_columns};
 use crate::zarr::{Attributes, Group, METADATA, stamp};
@@ -77,7 +79,8 @@ pub fn add_assay(
 ) -> Result<Written> {
     let (place, name, kind) = (store.root.place(), assay.name.clone(), assay.kind.clone());
     check_assay_name(&name, &place)?;
-    let target = local_path(Path::new(&place))?.join(&name);
+    let folder = local_path(Path::new(&place))?;
+    let target = folder.join(&name);
     let staged = Staged::new(&target, replaces.is_some())?;
     let old = store.root.find_group(&name)?;
     let may_go = old.is_some_and(|old| replaces.is_some_and(|mark| old.attributes.contains_key(mark)));
@@ -85,6 +88,7 @@ pub fn add_assay(
         return Err(Error::invalid(place, format!("the name '{name}' belongs to other data: choose another")));
     }
     let draft = Draft::create(staged.path(), false, context)?;
+    staged.limit_access_to(folder)?;
     let planned =
         PlannedAssay::derived(assay, attributes, Profile::resolve(profile, &place)?, policy, &draft, context)?;
     let (written, prepared) = planned.write(&draft, &store.cells.column("ids")?, context)?;
@@ -98,8 +102,13 @@ pub fn add_assay(
     if let Some(kinds) = root.entry("assayTypes").or_insert(json!({})).as_object_mut() {
         kinds.insert(name.clone(), json!(kind));
     }
+    // A store may be kept private by its files.
+    let (made, failed) = (staged.path().join(&name), |error| Error::io("set the mode of", &place, error));
+    let mode = fs::metadata(folder.join(METADATA)).map_err(failed)?.permissions();
+    limit_access(folder, &made).map_err(failed)?;
     table.commit(attributes)?;
     store.root.store().publish(METADATA, stamp::seal(json!({"zarr_format": 3, "node_type": "group"}), root), true)?;
-    let made = staged.path().join(&name);
+    // File systems without modes may refuse to set one.
+    let _ = fs::set_permissions(folder.join(METADATA), mode);
     staged.publish(&made).map(|()| written)
 }

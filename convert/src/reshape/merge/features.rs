@@ -19,13 +19,16 @@ pub(super) struct Joined {
     /// For each input, its own number for each feature of the merge.
     pub sources: Vec<Vec<Option<u32>>>,
     pub columns: Vec<ColumnSource>,
+    /// Whether every input keeps all its features.
+    pub is_whole: bool,
     /// The memory that it holds.
     pub bytes: u64,
 }
 
 impl Joined {
-    /// Features are in the order in which the inputs first name them.
-    pub fn new(parts: &[Option<Assay>], join: Join, context: &Context) -> Result<Self> {
+    /// Features are in the order in which the inputs first name them. Only in an outer join of an assay that
+    /// is not the `main` one may an input share none, as samples with their own hashtags do.
+    pub fn new(parts: &[Option<Assay>], join: Join, main: bool, context: &Context) -> Result<Self> {
         let mut sources = number_features(parts, context)?;
         let (width, present) = (sources[0].len(), parts.iter().flatten().count());
         let holders: Vec<usize> = (0..width).map(|at| sources.iter().filter(|own| own[at].is_some()).count()).collect();
@@ -33,7 +36,7 @@ impl Joined {
             let Some(assay) = assay else { continue };
             let least = if join == Join::Inner { present } else { 2 };
             let shared = own.iter().zip(&holders).filter(|(own, holders)| own.is_some() && **holders >= least).count();
-            if shared == 0 {
+            if shared == 0 && (main || join == Join::Inner) {
                 return Err(nothing_in_common(assay, parts)?);
             } else if 2 * shared < assay.shape()[1] {
                 log::warn!("{} shares only {shared} of its {} feature ids", assay.group.place(), assay.shape()[1]);
@@ -56,7 +59,7 @@ impl Joined {
         let step = || format!("joining {} columns of {width} features", tables.len());
         context.resources.admit(bytes + 2 * VALUE_BYTES * width as u64, step)?;
         let columns = tables.iter().filter_map(|(name, own)| join_column(name, own, &sources).transpose());
-        Ok(Self { columns: columns.collect::<Result<_>>()?, sources, bytes })
+        Ok(Self { columns: columns.collect::<Result<_>>()?, is_whole: sources[0].len() == width, sources, bytes })
     }
 }
 
@@ -95,7 +98,7 @@ fn nothing_in_common(assay: &Assay, parts: &[Option<Assay>]) -> Result<Error> {
     let other = parts.iter().flatten().find(|other| !std::ptr::eq(*other, assay)).unwrap_or(assay);
     let problem = format!(
         "it has no feature in common with the other inputs: its ids are like {}, and those of {} like {}. \
-         Import all of them with one kind of id",
+         Import all of them with one kind of id, or leave this assay out with --assays",
         examples(assay)?,
         other.group.place(),
         examples(other)?

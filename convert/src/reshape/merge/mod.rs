@@ -81,16 +81,14 @@ pub fn merge(
     for label in &labels {
         let open = |store: &CountStore| store.assay_names().any(|own| own == label).then(|| store.assay(Some(label)));
         let parts = stores.iter().map(|store| open(store).transpose()).collect::<Result<Vec<Option<Assay>>>>()?;
-        let features = Joined::new(&parts, options.join, &context)?;
+        let features = Joined::new(&parts, options.join, joined.is_empty(), &context)?;
         context = context.holding(features.bytes);
         joined.push(features);
         assays.push(parts);
     }
     let mut tables = Vec::new();
     for (at, store) in stores.iter().enumerate() {
-        let own = assays.iter().zip(&joined).filter_map(|(parts, joined)| {
-            parts[at].as_ref().map(|assay| (assay, joined.sources[at].iter().flatten().count() == assay.shape()[1]))
-        });
+        let own = assays.iter().zip(&joined).filter_map(|(parts, joined)| Some((parts[at].as_ref()?, joined.is_whole)));
         tables.push(carried_cells(store, &own.collect::<Vec<_>>())?);
     }
     for (label, parts) in labels.iter().zip(&assays) {
