@@ -291,6 +291,14 @@ def test_markers_that_do_not_fit_at_once_take_several_passes(pbmc, tmp_path):
     assert parts.record["stages"][-1]["peak_bytes"] <= (72 + 64) * 2**20
 
 
+def test_spilled_values_stay_out_of_memory(tmp_path):
+    # 16 million non-zeros of variable genes, which take 128 MB in memory.
+    counts = np.random.default_rng(0).integers(0, 6, (20_000, 1000), dtype="u1")
+    store = imported(counts, tmp_path / "dense.zarr")
+    options = ["--label", "a", "--pca-dims", 3, "--skip", "umap,leiden,paris", "--threads", 8, "--mem-budget", "48M"]
+    assert peak_mebibytes("cytearc", "pipeline", store, *options) <= 48 + 64
+
+
 def test_a_run_stays_within_the_least_budget_that_it_accepts(tmp_path):
     random, cells = np.random.default_rng(0), 250_000
     rates = random.gamma(0.3, size=(30, 60)).astype("f4") * 4

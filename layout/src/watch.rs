@@ -21,17 +21,32 @@ fn high_water() -> Option<u64> {
     Some(kibibytes.parse::<u64>().ok()? << 10)
 }
 
-/// Gives freed memory back to the system. glibc keeps it for the thread that had it, where no later step can use it.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+mod glibc {
+    use std::ffi::c_int;
+
+    pub const M_ARENA_MAX: c_int = -8;
+
+    // SAFETY: these are glibc's signatures, and neither call touches memory that is in use.
+    unsafe extern "C" {
+        pub safe fn malloc_trim(keep: usize) -> c_int;
+        pub safe fn mallopt(option: c_int, value: c_int) -> c_int;
+    }
+}
+
+/// Makes all threads of the process allocate from one heap. Call it before any other thread starts.
+///
+/// Otherwise glibc keeps tens of MiB of freed memory for each thread, which no later step can use.
+pub fn share_one_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    glibc::mallopt(glibc::M_ARENA_MAX, 1);
+}
+
+/// Gives freed memory back to the system.
 pub fn release_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[allow(unsafe_code)]
-    {
-        // SAFETY: this is glibc's signature, and the call touches only memory that is free.
-        unsafe extern "C" {
-            safe fn malloc_trim(keep: usize) -> std::ffi::c_int;
-        }
-        malloc_trim(0);
-    }
+    glibc::malloc_trim(0);
 }
 
 /// Runs `work`, and also returns the process's highest resident memory meanwhile, if the system tells.

@@ -142,9 +142,9 @@ impl Weighted {
                     Ok(())
                 };
                 Workers::new(workers).map(pairs.chunks(PAIRS).zip(images.chunks_mut(PAIRS * dims)), project, Ok)?;
-                buffers[others].fill(Vec::new());
+                buffers[others].fill_with(Vec::new);
             }
-            buffers[left.clone()].fill(Vec::new());
+            buffers[left.clone()].fill_with(Vec::new);
         }
         Ok(())
     }

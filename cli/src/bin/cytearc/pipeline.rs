@@ -5,6 +5,7 @@ use cytearc_analysis::report::stage_rows;
 use cytearc_cli::{print, print_table};
 use cytearc_convert::reshape::Filter;
 use cytearc_storage::counts::CountStore;
+use cytearc_storage::layout::share_one_heap;
 use cytearc_storage::results::{Outcome, Results};
 use cytearc_storage::{Context, Error, Result};
 use serde_json::json;
@@ -96,6 +97,7 @@ impl Options {
 }
 
 pub fn run(options: Options, context: &Context) -> Result<()> {
+    share_one_heap();
     let (settings, path, folder) = (options.settings()?, &options.store, options.results.as_deref());
     let store = CountStore::open(path, context)?;
     let CellOptions { cells: list, id_column, conditions, .. } = options.cells;
