@@ -34,10 +34,11 @@ pub fn ln_1p(x: f64) -> f64 {
     let shrink = f64::from_bits((2046 - biased) << 52);
     let fraction = (whole * shrink - 1.0) + (x - (whole - 1.0)) * shrink;
     let ratio = fraction / (2.0 + fraction);
-    let (square, mut series) = (ratio * ratio, 0.0);
-    for term in (1..=10).rev() {
-        series = (series + 2.0 / f64::from(2 * term + 1)) * square;
-    }
+    // The series of 2·atanh(ratio), whose odd and even terms are summed side by side.
+    let (square, fourth) = (ratio * ratio, (ratio * ratio) * (ratio * ratio));
+    let odd = 2.0 / 3.0 + fourth * (2.0 / 7.0 + fourth * (2.0 / 11.0 + fourth * (2.0 / 15.0 + fourth * (2.0 / 19.0))));
+    let even = 2.0 / 5.0 + fourth * (2.0 / 9.0 + fourth * (2.0 / 13.0 + fourth * (2.0 / 17.0 + fourth * (2.0 / 21.0))));
+    let series = square * odd + fourth * even;
     exponent * LN_2 + (fraction - ratio * (fraction - series))
 }
 

@@ -1,5 +1,7 @@
 //! Each kernel against a loop over a dense array, at every SIMD level.
 
+mod sparse;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
