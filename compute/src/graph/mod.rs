@@ -17,6 +17,7 @@
 
 mod connectivity;
 mod edges;
+mod harmony;
 mod kmeans;
 mod labels;
 mod leiden;
@@ -34,6 +35,7 @@ mod umap;
 
 pub use connectivity::Connectivity;
 pub use edges::{Graph, Neighbours};
+pub use harmony::{Harmonised, Harmony};
 pub use kmeans::{Centres, KMeans};
 pub use labels::membership_strength;
 pub use leiden::{Leiden, Partition};
