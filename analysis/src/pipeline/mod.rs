@@ -18,6 +18,7 @@
 //! # Ok::<(), cytearc_storage::Error>(())
 //! ```
 
+mod batches;
 mod cells;
 mod changes;
 mod clusters;
@@ -33,5 +34,5 @@ pub use cells::Counts;
 pub use changes::Changes;
 pub use clusters::Clustering;
 pub use plan::{Output, Plan, Stage, Work};
-pub use reduction::Matrix;
+pub use reduction::{Matrix, Scaling};
 pub use settings::{NoSettings, Settings, Switch};

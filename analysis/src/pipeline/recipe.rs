@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
-use cytearc_storage::counts::{CountStore, is_rna_kind};
+use cytearc_storage::counts::{Assay, CountStore, is_rna_kind};
 use cytearc_storage::{Context, Error, Result};
 use serde_json::json;
 
 use super::cells::marked;
-use super::{Counts, Output, Plan, Settings, Switch};
+use super::{Counts, Output, Plan, Scaling, Settings, Switch};
+use crate::rna::{Pca, Weighting};
 
 impl<'a> Plan<'a> {
     /// Plans the whole pipeline, on the cells that the settings mark and, if it is given, `subset` too.
@@ -35,7 +36,10 @@ impl<'a> Plan<'a> {
             plan.membership_strength(&graph, clusters);
         }
         if let Some(clusters) = plan.with_clusters("markers", &settings.markers, &clusters) {
-            plan.markers(&counts, clusters);
+            match counts.assay.transposed {
+                Some(_) => drop(plan.markers(&counts, clusters)),
+                None => plan.skip("markers", "they are found only in RNA assays"),
+            }
         }
         Ok(plan)
     }
@@ -63,26 +67,71 @@ impl<'a> Plan<'a> {
 
     /// The stages from an assay's counts to the coordinates that its graph is built on.
     fn coordinates(&mut self, counts: &Rc<Counts<'a>>, settings: &Settings) -> Result<Output> {
-        let assay = &counts.assay;
-        if !is_rna_kind(&assay.kind) {
-            let problem = format!("it is an assay of type {}, and the pipeline takes RNA: pass --assay", assay.kind);
-            return Err(Error::invalid(assay.group.place(), problem));
+        let (assay, weighting) = (&counts.assay, Weighting::of(&counts.assay.kind));
+        self.require_measured(assay)?;
+        if settings.harmony.0.is_some() && settings.pca.dims == 0 && weighting != Some(Weighting::TfIdf) {
+            return Err(Error::invalid("the settings of harmony", "it corrects components: raise --pca-dims from 0"));
         }
+        let reduced = match weighting {
+            Some(weighting) => self.reduce_all_features(counts, weighting, settings),
+            None if is_rna_kind(&assay.kind) => self.reduce_genes(counts, settings)?,
+            None => {
+                let problem =
+                    format!("its type is {}, and the pipeline takes RNA, ADT or ATAC: pass --assay", assay.kind);
+                return Err(Error::invalid(assay.group.place(), problem));
+            }
+        };
+        match self.unless_off("harmony", &settings.harmony) {
+            Some(harmony) => self.harmony(&reduced, harmony),
+            None => Ok(reduced),
+        }
+    }
+
+    /// Refuses cells that a merged assay has no counts of: their zeros are not measurements.
+    fn require_measured(&self, assay: &Assay) -> Result<()> {
+        let column = format!("{}_I", assay.name);
+        let membership = self.store.cells.group.find_array(&column)?;
+        if membership.is_none_or(|array| array.attributes.get("role").is_none_or(|role| role != "assay_membership")) {
+            return Ok(());
+        }
+        match marked(self.store, &column)?.iter().zip(&*self.kept).filter(|&(&is, &kept)| kept && !is).count() {
+            0 => Ok(()),
+            cells => {
+                let problem = format!("it did not measure {cells} of the selected cells: pass --where {column}");
+                Err(Error::invalid(assay.group.place(), problem))
+            }
+        }
+    }
+
+    fn reduce_genes(&mut self, counts: &Rc<Counts<'a>>, settings: &Settings) -> Result<Output> {
         let summary = self.gene_summary(counts);
         if let Some(cycle) = self.unless_off("cell_cycle", &settings.cell_cycle) {
             self.cell_cycle(counts, &summary, cycle)?;
         }
         let genes = self.variable_genes(counts, &summary, &settings.hvg);
-        let matrix = self.normalize(counts, &genes, &settings.normalization);
+        let matrix = self.normalize(counts, Scaling::Genes(genes, settings.normalization.clone()));
         let pca = self.pca(&matrix, &settings.pca);
         match self.unless_off("doublets", &settings.doublets) {
             Some(_) if settings.pca.dims == 0 => self.skip("doublets", "it needs principal components"),
             Some(doublets) => {
-                self.doublets(&matrix, &pca, doublets, doublets.sample_column.as_slice(), &settings.neighbors)?;
+                // Cells of different batches never share a droplet.
+                let batches = settings.harmony.0.as_ref().map_or(&[][..], |harmony| &harmony.batch_columns);
+                let samples = doublets.sample_column.as_ref().map_or(batches, std::slice::from_ref);
+                self.doublets(&matrix, &pca, doublets, samples, &settings.neighbors)?;
             }
             None => {}
         }
         Ok(pca)
+    }
+
+    fn reduce_all_features(&mut self, counts: &Rc<Counts<'a>>, weighting: Weighting, settings: &Settings) -> Output {
+        let matrix = self.normalize(counts, Scaling::All(weighting));
+        match weighting {
+            Weighting::Clr => {
+                self.pca(&matrix, &Pca { dims: settings.pca.dims.min(counts.names.len()), ..settings.pca })
+            }
+            Weighting::TfIdf => self.lsi(&matrix, &settings.lsi),
+        }
     }
 
     /// The stages that cluster a graph, and the output `clusters` unless Leiden is off.

@@ -4,19 +4,48 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use cytearc_compute::graph::Search;
-use cytearc_storage::Result;
+use cytearc_storage::{Context, Result};
 use serde_json::json;
 
 use super::{Counts, Output, Plan, Stage, Work};
-use crate::rna::{Components, Doublets, Labels, Normalization, Normalized, Pca};
+use crate::rna::{Cells, Components, Doublets, Labels, Lsi, Normalization, Normalized, Pca, Sizes, Weighting};
 
-/// The normalised values of the chosen genes. They are quicker to make again than to store.
+/// Which features are normalised, and how.
+pub enum Scaling {
+    /// The genes that an earlier stage chose.
+    Genes(Output, Normalization),
+    /// All proteins or peaks.
+    All(Weighting),
+}
+
+impl Scaling {
+    fn bytes(&self, sizes: &Sizes) -> u64 {
+        match self {
+            Self::Genes(_, how) => how.bytes(sizes),
+            Self::All(weighting) => weighting.bytes(sizes),
+        }
+    }
+
+    fn run(&self, cells: &Cells, work: &Work, context: &Context) -> Result<Normalized> {
+        match self {
+            Self::Genes(genes, how) => {
+                let chosen = work.stored(genes)?.flags("values")?;
+                let genes: Vec<u32> = (0..).zip(chosen).filter_map(|(gene, chosen)| chosen.then_some(gene)).collect();
+                how.run(cells, &genes, context)
+            }
+            Self::All(weighting) => weighting.run(cells, context),
+        }
+    }
+}
+
+/// The normalised values of the chosen features. They are quicker to make again than to store.
 ///
 /// The first stage that needs them makes them, and they go when the last is done: plan those stages in a row.
 pub struct Matrix<'a> {
     counts: Rc<Counts<'a>>,
-    genes: Output,
-    normalization: Normalization,
+    scaling: Scaling,
+    /// At most how many features it has.
+    width: usize,
     /// The most that any of its stages holds beside it.
     beside: std::cell::Cell<u64>,
     values: OnceCell<Normalized>,
@@ -29,7 +58,7 @@ impl Matrix<'_> {
     pub fn bytes_with(&self, bytes: u64) -> u64 {
         self.beside.set(self.beside.get().max(bytes));
         let sizes = &self.counts.sizes;
-        self.counts.cells_bytes() + self.normalization.bytes(sizes).max(Normalized::least_held(sizes) + bytes)
+        self.counts.cells_bytes() + self.scaling.bytes(sizes).max(Normalized::least_held(sizes) + bytes)
     }
 
     /// The values, counted against the budget of a stage. Call it before loading anything.
@@ -37,12 +66,9 @@ impl Matrix<'_> {
         let values = match self.values.get() {
             Some(values) => values,
             None => {
-                let chosen = work.stored(&self.genes)?.flags("values")?;
-                let genes: Vec<u32> = (0..).zip(chosen).filter_map(|(gene, chosen)| chosen.then_some(gene)).collect();
                 let cells = self.counts.cells(work)?;
-                let room = work.context.resources.free().saturating_sub(self.normalization.bytes(&self.counts.sizes));
-                let made =
-                    self.normalization.run(&cells, &genes, &work.context.holding(self.beside.get().min(room)))?;
+                let room = work.context.resources.free().saturating_sub(self.scaling.bytes(&self.counts.sizes));
+                let made = self.scaling.run(&cells, work, &work.context.holding(self.beside.get().min(room)))?;
                 self.values.get_or_init(|| made)
             }
         };
@@ -65,38 +91,66 @@ fn load_components(work: &mut Work, pca: &Output) -> Result<Components> {
 }
 
 impl<'a> Plan<'a> {
-    /// Adds the normalisation of the chosen genes. Only each cell's divisor is stored.
-    pub fn normalize(&mut self, counts: &Rc<Counts<'a>>, genes: &Output, how: &Normalization) -> Rc<Matrix<'a>> {
-        let stage = Stage::new("normalization", how).input("counts", &counts.id).input("genes", &genes.id);
+    /// Adds the normalisation. Only each cell's divisor and each feature's factor are stored.
+    pub fn normalize(&mut self, counts: &Rc<Counts<'a>>, scaling: Scaling) -> Rc<Matrix<'a>> {
+        let (stage, width) = match &scaling {
+            Scaling::Genes(genes, how) => (Stage::new("normalization", how).input("genes", &genes.id), genes.width),
+            Scaling::All(weighting) => (Stage::new("normalization", &json!({"method": weighting})), counts.names.len()),
+        };
+        let stage = stage.input("counts", &counts.id);
         let matrix = Rc::new(Matrix {
             counts: counts.clone(),
-            genes: genes.clone(),
-            normalization: how.clone(),
+            scaling,
+            width,
             beside: 0.into(),
             values: OnceCell::new(),
             id: stage.id(),
         });
         let own = matrix.clone();
         self.add(stage.needs(matrix.bytes_with(0)), move |work| {
-            let totals = own.values(work)?.totals();
-            work.new.numbers("totals", &[totals.len()], totals)
+            let values = own.values(work)?;
+            if let Scaling::All(weighting) = own.scaling {
+                work.note(format!("{} of {} features", json!(weighting).as_str().unwrap_or_default(), own.width));
+            }
+            work.new.numbers("factors", &values.shape()[1..], values.factors())?;
+            work.new.numbers("totals", &values.shape()[..1], values.totals())
         });
         matrix
     }
 
     /// Adds principal components or, with no dimensions, the normalised values as coordinates.
     pub fn pca(&mut self, matrix: &Rc<Matrix<'a>>, pca: &Pca) -> Output {
-        let genes = matrix.genes.width;
+        let genes = matrix.width;
         let stage = Stage::new("pca", pca)
             .input("normalized", &matrix.id)
             .needs(matrix.bytes_with(pca.bytes(&matrix.counts.sizes, genes)))
             .width(if pca.dims == 0 { genes } else { pca.dims.min(genes) });
-        let (matrix, pca, cells) = (matrix.clone(), pca.clone(), self.cells());
+        let pca = pca.clone();
+        self.reduce(stage, matrix, move |values, context| pca.run(values, context))
+    }
+
+    /// Adds the dimensions of latent semantic indexing.
+    pub fn lsi(&mut self, matrix: &Rc<Matrix<'a>>, lsi: &Lsi) -> Output {
+        let stage = Stage::new("lsi", lsi)
+            .input("normalized", &matrix.id)
+            .needs(matrix.bytes_with(lsi.bytes(&matrix.counts.sizes)))
+            .width(lsi.dims.min(matrix.width));
+        let lsi = lsi.clone();
+        self.reduce(stage, matrix, move |values, context| lsi.run(values, context))
+    }
+
+    fn reduce(
+        &mut self,
+        stage: Stage,
+        matrix: &Rc<Matrix<'a>>,
+        find: impl FnOnce(&Normalized, &Context) -> Result<Components> + 'a,
+    ) -> Output {
+        let (matrix, cells) = (matrix.clone(), self.cells());
         let output = self.add(stage, move |work| {
-            let found = pca.run(matrix.values(work)?, &work.context)?;
+            let found = find(matrix.values(work)?, &work.context)?;
             work.new.numbers("values", &[cells, found.dims], &found.coordinates)?;
-            if pca.dims == 0 {
-                work.note(format!("none: the values of {} genes are the coordinates", found.dims));
+            if found.loadings.is_empty() {
+                work.note(format!("none: the values of {} features are the coordinates", found.dims));
                 return Ok(());
             }
             let share = 100.0 * found.variance_ratio.iter().sum::<f64>();
@@ -129,7 +183,7 @@ impl<'a> Plan<'a> {
             stage = stage.input(&format!("column {column}"), &id);
             labels.push(own);
         }
-        let loaded = self.matrix_bytes(pca.width + 1) + 8 * (matrix.genes.width * (pca.width + 4)) as u64;
+        let loaded = self.matrix_bytes(pca.width + 1) + 8 * (matrix.width * (pca.width + 4)) as u64;
         let stage = stage.needs(matrix.bytes_with(loaded + doublets.bytes(&matrix.counts.sizes, pca.width)));
         let (matrix, pca, doublets, cells) = (matrix.clone(), pca.clone(), doublets.clone(), self.cells());
         let output = self.add(stage, move |work| {

@@ -1,11 +1,11 @@
-use cytearc_compute::graph::{Connectivity, KMeans, Paris, Search, Silhouette, Umap};
+use cytearc_compute::graph::{Connectivity, Harmony, KMeans, Paris, Search, Silhouette, Umap};
 use cytearc_storage::{Error, Result};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::Clustering;
-use crate::rna::{CellCycle, Doublets, Filter, Normalization, Pca, VariableGenes};
+use crate::rna::{CellCycle, Doublets, Filter, Lsi, Normalization, Pca, VariableGenes};
 
 /// The settings of a stage that can be off. As JSON it is `false`, `true` for the defaults, or an object.
 #[derive(Debug, Clone, PartialEq)]
@@ -62,6 +62,8 @@ pub struct Settings {
     pub hvg: VariableGenes,
     pub normalization: Normalization,
     pub pca: Pca,
+    pub lsi: Lsi,
+    pub harmony: Switch<Harmony>,
     pub doublets: Switch<Doublets>,
     pub neighbors: Search,
     pub connectivity: Connectivity,
@@ -84,6 +86,8 @@ impl Default for Settings {
             hvg: VariableGenes::default(),
             normalization: Normalization::default(),
             pca: Pca::default(),
+            lsi: Lsi::default(),
+            harmony: Switch(None),
             doublets: Switch::on(),
             neighbors: Search::default(),
             connectivity: Connectivity::default(),
@@ -110,8 +114,8 @@ impl Settings {
                 $(self.$switched.0.iter().try_for_each(|own| named(stringify!($switched), own.check()))?;)*
             };
         }
-        check!(hvg, normalization, pca, neighbors, connectivity, embedding_initialization, cluster_selection;
-            filtering, cell_cycle, doublets, umap, leiden, paris, membership_strength, markers);
+        check!(hvg, normalization, pca, lsi, neighbors, connectivity, embedding_initialization, cluster_selection;
+            filtering, cell_cycle, harmony, doublets, umap, leiden, paris, membership_strength, markers);
         Ok(())
     }
 }

@@ -71,6 +71,11 @@ impl Normalized {
         &self.matrix.totals
     }
 
+    /// What each feature's counts are multiplied by.
+    pub fn factors(&self) -> &[f64] {
+        &self.matrix.factors
+    }
+
     /// All values, a row for each cell.
     pub fn dense(&self, context: &Context) -> Result<Vec<f32>> {
         self.matrix.dense(context)

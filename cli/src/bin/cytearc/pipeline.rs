@@ -59,6 +59,9 @@ struct SettingOptions {
     /// The number of principal components; with 0 the genes are the coordinates [default: 21]
     #[arg(long, value_name = "N")]
     pca_dims: Option<usize>,
+    /// Correct the coordinates with Harmony for the batches in these cell columns
+    #[arg(long, value_name = "A,B", value_delimiter = ',', alias = "harmony-batch-columns")]
+    batch_columns: Option<Vec<String>>,
     /// The number of neighbours of each cell [default: 11]
     #[arg(long, value_name = "N")]
     neighbors_k: Option<usize>,
@@ -82,6 +85,7 @@ impl Options {
             ("cell_key", json!(self.cells.cell_key)),
             ("hvg.top_n", json!(own.hvg_count)),
             ("pca.dims", json!(own.pca_dims)),
+            ("harmony.batch_columns", json!(own.batch_columns)),
             ("neighbors.k", json!(own.neighbors_k)),
             ("leiden.partitions", json!(own.resolutions)),
         ];

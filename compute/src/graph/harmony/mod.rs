@@ -10,6 +10,7 @@ mod products;
 mod regression;
 
 use cytearc_storage::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 use self::clusters::Clusters;
 use self::design::{Design, TILE};
@@ -18,46 +19,50 @@ use super::team::Team;
 use super::{Checked, Points, invalid, require};
 
 /// The correction of points for their batches.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Harmony {
+    /// The names under which a caller finds the label columns.
+    pub batch_columns: Vec<String>,
     /// The soft clusters, if not one for every 30 points and at most 100.
-    pub clusters: Option<usize>,
+    pub n_clusters: Option<usize>,
     /// How hard clusters are pushed to mix the batches.
     pub theta: f64,
     /// How soft they are.
     pub sigma: f64,
     /// The ridge penalty, as a share of the mass that a batch would have in a cluster by chance.
-    pub ridge: f64,
+    pub ridge_alpha: f64,
     /// A batch with less than this share of its points in a cluster is left out of that cluster's regression.
-    pub prune: f64,
+    pub prune_threshold: f64,
     /// The share of the points that is assigned at once.
-    pub block: f64,
+    pub block_size: f64,
     /// The most clustering passes in a round.
-    pub passes: usize,
+    pub max_iter_cluster: usize,
     /// The most rounds of clustering and correction.
-    pub rounds: usize,
+    pub max_iter_harmony: usize,
     /// The relative change of the objective at which passes stop.
-    pub pass_tolerance: f64,
+    pub epsilon_cluster: f64,
     /// The relative change at which rounds stop.
-    pub round_tolerance: f64,
+    pub epsilon_harmony: f64,
     /// The seed of the blocks and the first centres.
-    pub seed: u64,
+    pub random_state: u64,
 }
 
 impl Default for Harmony {
     fn default() -> Self {
         Self {
-            clusters: None,
+            batch_columns: Vec::new(),
+            n_clusters: None,
             theta: 2.0,
             sigma: 0.1,
-            ridge: 0.2,
-            prune: 1e-5,
-            block: 0.05,
-            passes: 200,
-            rounds: 40,
-            pass_tolerance: 1e-5,
-            round_tolerance: 1e-4,
-            seed: 4466,
+            ridge_alpha: 0.2,
+            prune_threshold: 1e-5,
+            block_size: 0.05,
+            max_iter_cluster: 200,
+            max_iter_harmony: 40,
+            epsilon_cluster: 1e-5,
+            epsilon_harmony: 1e-4,
+            random_state: 4466,
         }
     }
 }
@@ -87,20 +92,26 @@ struct Shape {
 impl Harmony {
     /// Names a parameter that cannot be used.
     pub fn check(&self) -> Checked {
-        require(self.clusters != Some(0), "n_clusters", 0, "1 or more")?;
+        require(self.n_clusters != Some(0), "n_clusters", 0, "1 or more")?;
         require((0.0..=1e3).contains(&self.theta), "theta", self.theta, "from 0 to 1000")?;
         require((1e-3..=1e3).contains(&self.sigma), "sigma", self.sigma, "from 0.001 to 1000")?;
-        require((1e-6..=1e6).contains(&self.ridge), "ridge_alpha", self.ridge, "from 1e-6 to 1e6")?;
-        require((0.0..1.0).contains(&self.prune), "prune_threshold", self.prune, "at least 0 and below 1")?;
-        require((1e-3..=1.0).contains(&self.block), "block_size", self.block, "from 0.001 to 1")?;
-        require(self.passes >= 1, "max_iter_cluster", self.passes, "1 or more")?;
-        require(self.rounds >= 1, "max_iter_harmony", self.rounds, "1 or more")?;
-        require(self.pass_tolerance >= 0.0, "epsilon_cluster", self.pass_tolerance, "0 or more")?;
-        require(self.round_tolerance >= 0.0, "epsilon_harmony", self.round_tolerance, "0 or more")
+        require((1e-6..=1e6).contains(&self.ridge_alpha), "ridge_alpha", self.ridge_alpha, "from 1e-6 to 1e6")?;
+        require(
+            (0.0..1.0).contains(&self.prune_threshold),
+            "prune_threshold",
+            self.prune_threshold,
+            "at least 0 and below 1",
+        )?;
+        require((1e-3..=1.0).contains(&self.block_size), "block_size", self.block_size, "from 0.001 to 1")?;
+        require(self.max_iter_cluster >= 1, "max_iter_cluster", self.max_iter_cluster, "1 or more")?;
+        require(self.max_iter_harmony >= 1, "max_iter_harmony", self.max_iter_harmony, "1 or more")?;
+        require(self.epsilon_cluster >= 0.0, "epsilon_cluster", self.epsilon_cluster, "0 or more")?;
+        require(self.epsilon_harmony >= 0.0, "epsilon_harmony", self.epsilon_harmony, "0 or more")
     }
 
     fn shape(&self, len: usize, dims: usize) -> Shape {
-        let clusters = self.clusters.unwrap_or(((len as f64 / 30.0).round_ties_even() as usize).clamp(1, 100)).min(len);
+        let clusters =
+            self.n_clusters.unwrap_or(((len as f64 / 30.0).round_ties_even() as usize).clamp(1, 100)).min(len);
         Shape { dims, stride: (dims + 2).next_multiple_of(GROUP), clusters, padded: clusters.next_multiple_of(LANES) }
     }
 
@@ -111,7 +122,7 @@ impl Harmony {
 
     /// The memory for `len` points with label columns that have these numbers of `levels`.
     pub fn bytes(&self, len: usize, dims: usize, levels: &[usize]) -> u64 {
-        let (shape, blocks) = (self.shape(len, dims), (1.0 / self.block).ceil() as usize);
+        let (shape, blocks) = (self.shape(len, dims), (1.0 / self.block_size).ceil() as usize);
         let (all, largest) = (levels.iter().sum::<usize>(), levels.iter().copied().max().unwrap_or(0));
         let combinations = levels.iter().fold(1, |product: usize, &count| product.saturating_mul(count)).min(len);
         let tiles = (blocks * combinations).min(len) + len / TILE;
@@ -133,17 +144,17 @@ impl Harmony {
         let step = || format!("Harmony of {len} points in {dims} dimensions with {levels:?} batch levels");
         let shape = self.shape(len, dims);
         let team = Team::new(context, self.bytes(len, dims, &levels), Self::worker_bytes(shape), step)?;
-        let mut random = fastrand::Rng::with_seed(self.seed);
-        let design = Design::new(columns, &levels, (self.block * len as f64).ceil() as usize, &mut random);
+        let mut random = fastrand::Rng::with_seed(self.random_state);
+        let design = Design::new(columns, &levels, (self.block_size * len as f64).ceil() as usize, &mut random);
         let mut clusters = Clusters::new(self, shape, points, &design, team, &mut random);
 
         let (mut objectives, mut converged) = (Vec::new(), false);
-        context.progress.begin("correcting batches", self.rounds as u64);
-        while !converged && objectives.len() < self.rounds {
+        context.progress.begin("correcting batches", self.max_iter_harmony as u64);
+        while !converged && objectives.len() < self.max_iter_harmony {
             let mut objective = clusters.pass();
-            for _ in 1..self.passes {
+            for _ in 1..self.max_iter_cluster {
                 let before = std::mem::replace(&mut objective, clusters.pass());
-                if (objective - before).abs() <= self.pass_tolerance * before.abs() {
+                if (objective - before).abs() <= self.epsilon_cluster * before.abs() {
                     break;
                 }
             }
@@ -156,7 +167,7 @@ impl Harmony {
     }
 
     fn has_settled(&self, objectives: &[f64]) -> bool {
-        let is_small = |change: f64, level: f64| change.abs() <= self.round_tolerance * level.abs();
+        let is_small = |change: f64, level: f64| change.abs() <= self.epsilon_harmony * level.abs();
         let is_still =
             objectives.len() > 1 && objectives.windows(2).rev().take(2).all(|it| is_small(it[1] - it[0], it[0]));
         // Rounds may swing between two states: this slope is blind to that.

@@ -45,9 +45,10 @@ impl<'a> Regression<'a> {
         let (Shape { dims, padded, .. }, Design { counts, largest, combinations, .. }) = (self.shape, self.design);
         let mass = |level: usize| self.sums[level][dims * padded + cluster];
         let penalty =
-            |level: usize| if level == 0 { 0.0 } else { settings.ridge * mass(0) * counts[level] / counts[0] };
-        let is_active =
-            |&level: &usize| mass(level) > 1e-30 && (level == 0 || mass(level) >= settings.prune * counts[level]);
+            |level: usize| if level == 0 { 0.0 } else { settings.ridge_alpha * mass(0) * counts[level] / counts[0] };
+        let is_active = |&level: &usize| {
+            mass(level) > 1e-30 && (level == 0 || mass(level) >= settings.prune_threshold * counts[level])
+        };
         // The intercept goes last: its pivot is the one that nearly cancels.
         let dense: Vec<usize> =
             (0..counts.len()).rev().filter(|level| !largest.contains(level)).filter(is_active).collect();
