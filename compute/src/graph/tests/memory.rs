@@ -1,46 +1,13 @@
 //! The estimates against what is really allocated.
-#![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
+use super::allocator::with_peak;
 use super::*;
 
-thread_local!(static HELD_AND_PEAK: Cell<(isize, isize)> = const { Cell::new((0, 0)) });
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-fn count(change: isize) {
-    let (held, peak) = HELD_AND_PEAK.get();
-    HELD_AND_PEAK.set((held + change, peak.max(held + change)));
-}
-
-// SAFETY: every call is passed on unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // The system's allocator keeps a header with each.
-        count(layout.size() as isize + 16);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        count(-(layout.size() as isize) - 16);
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 /// Runs a step with one worker and a budget of its estimate, which must cover it and not be far above it.
-fn within<T>(name: &str, estimate: u64, step: impl FnOnce(&Context) -> cytearc_storage::Result<T>) -> T {
+pub(super) fn within<T>(name: &str, estimate: u64, step: impl FnOnce(&Context) -> cytearc_storage::Result<T>) -> T {
     let mut context = context(1);
     context.resources.memory = estimate;
-    HELD_AND_PEAK.set((0, 0));
-    let result = step(&context).unwrap();
-    let peak = HELD_AND_PEAK.get().1 as u64;
+    let (result, peak) = with_peak(|| step(&context).unwrap());
     assert!(peak <= estimate && estimate <= 3 * peak + (12 << 20), "{name} took {peak} bytes, estimated as {estimate}");
     result
 }

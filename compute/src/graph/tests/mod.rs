@@ -1,5 +1,7 @@
 //! Each step against its definition, and what all of them promise.
 
+mod allocator;
+mod harmony;
 mod memory;
 mod promises;
 mod twins;
