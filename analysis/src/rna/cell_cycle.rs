@@ -99,6 +99,8 @@ impl CellCycle {
                 log::info!("the assay has {} of the {} genes of the {phase} phase", found.len(), list.len());
             }
             set.extend(found.into_iter().flatten());
+            set.sort_unstable();
+            set.dedup();
         }
         Ok(Some(PhaseGenes { sets }))
     }
@@ -141,18 +143,18 @@ impl CellCycle {
             log::warn!("the assay has too few genes for controls, so a cell-cycle score is its genes' plain mean");
         }
         let sets = [s, &controls[0], g2m, &controls[1]];
-        // How often each gene is in each set: a name may be listed twice.
-        let mut repeats = vec![[0.0; 4]; bins.len()];
+        // For each gene, 1 for each set that it is in.
+        let mut weights = vec![[0.0; 4]; bins.len()];
         for (number, set) in sets.iter().enumerate() {
-            set.iter().for_each(|&gene| repeats[gene][number] += 1.0);
+            set.iter().for_each(|&gene| weights[gene][number] = 1.0);
         }
-        let used: Vec<bool> = repeats.iter().map(|repeats| *repeats != [0.0; 4]).collect();
+        let used: Vec<bool> = weights.iter().map(|weights| *weights != [0.0; 4]).collect();
         let score = |cell: usize, counts: &[(u32, f64)]| {
             let mut sums = [0.0; 4];
             for &(gene, count) in counts {
                 let value = LIBRARY_SIZE * count / cells.totals[cell];
                 let value = if self.log_transform { cytearc_compute::ln_1p(value) } else { value };
-                sums.iter_mut().zip(repeats[gene as usize]).for_each(|(sum, repeats)| *sum += repeats * value);
+                sums.iter_mut().zip(weights[gene as usize]).for_each(|(sum, weight)| *sum += weight * value);
             }
             let mean = |set: usize| sums[set] / sets[set].len().max(1) as f64;
             (mean(0) - mean(1), mean(2) - mean(3))

@@ -37,7 +37,10 @@ fn one_cluster_is_a_ridge_regression() {
                 terms[number] += change;
             }
             let found = found.values[axis..].iter().step_by(dims);
-            assert!(found.zip(rest).all(|(&found, rest)| (f64::from(found) - rest - terms[0]).abs() < 1e-4), "{levels:?}");
+            assert!(
+                found.zip(rest).all(|(&found, rest)| (f64::from(found) - rest - terms[0]).abs() < 1e-4),
+                "{levels:?}"
+            );
         }
     }
 }
@@ -58,7 +61,11 @@ fn planted_shifts_are_taken_off_with_the_same_bits_everywhere() {
         (5 * dims..len * dims).map(|at| (error(at) - error(at - 5 * dims)).powi(2)).sum()
     };
     let found = corrected(&Harmony::default(), &values, &columns, &context(1));
-    assert!(found.converged && spread(&found.values) < 0.15 * spread(&values), "{}", spread(&found.values) / spread(&values));
+    assert!(
+        found.converged && spread(&found.values) < 0.15 * spread(&values),
+        "{}",
+        spread(&found.values) / spread(&values)
+    );
 
     let brief = Harmony { max_iter_cluster: 2, max_iter_harmony: 2, ..Harmony::default() };
     let expected = corrected(&brief, &values, &columns, &context(1));
@@ -70,11 +77,13 @@ fn planted_shifts_are_taken_off_with_the_same_bits_everywhere() {
 
 #[test]
 fn odd_points_stay_finite_and_every_fit_within_its_estimate() {
-    let (mut random, brief) = (Rng::with_seed(3), Harmony { max_iter_cluster: 2, max_iter_harmony: 2, ..Harmony::default() });
+    let (mut random, brief) =
+        (Rng::with_seed(3), Harmony { max_iter_cluster: 2, max_iter_harmony: 2, ..Harmony::default() });
     for (len, dims, levels) in [(1, 1, &[1][..]), (200, 3, &[2]), (40_000, 30, &[4]), (3000, 5, &[300, 20])] {
         let columns = labels(len, levels, &mut random);
         for values in [clouds(len, dims, 4, 9.0, 1), vec![0.0; len * dims], vec![1e14; len * dims]] {
-            let found = within("Harmony", brief.bytes(len, dims, levels), |c| Ok(corrected(&brief, &values, &columns, c)));
+            let found =
+                within("Harmony", brief.bytes(len, dims, levels), |c| Ok(corrected(&brief, &values, &columns, c)));
             assert!(found.values.iter().all(|value| value.is_finite()) && found.objectives[1].is_finite());
         }
     }
