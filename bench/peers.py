@@ -120,6 +120,30 @@ def cytearc_saved_run(store: str, saved: str, *skipped: str) -> Job:
     return lambda: partial(save, *run(store))
 
 
+def cytearc_harmony(inputs: str, corrected: str) -> Job:
+    import os
+
+    import numpy as np
+    import pandas as pd
+    from cytearc.embeddings.harmony import fit_harmony
+
+    saved, threads = np.load(inputs), os.process_cpu_count()
+    points, batches = saved["points"], pd.DataFrame({"batch": saved["batches"]})
+    # Its kernels are compiled before the clock starts.
+    fit_harmony(points[::100].T, batches[::100], nthreads=threads)
+    return lambda: np.save(corrected, fit_harmony(points.T, batches, nthreads=threads).corrected.T)
+
+
+def harmonypy(inputs: str, corrected: str) -> Job:
+    import numpy as np
+    import pandas as pd
+    from harmonypy import run_harmony
+
+    saved = np.load(inputs)
+    points, batches = saved["points"], pd.DataFrame({"batch": saved["batches"]})
+    return lambda: np.save(corrected, run_harmony(points, batches, ["batch"], verbose=False).Z_corr)
+
+
 def vcf2zarr(source: str, store: str) -> Job:
     import bio2zarr.vcf
 

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import formats
+import harmony
 import inputs
 import numpy as np
 import pandas as pd
@@ -153,6 +154,7 @@ RACES = {
     "import": race_import,
     "formats": formats.race,
     **pipeline.RACES,
+    "harmony": harmony.race,
     "reshape": reshape.race,
     "vcf": race_vcf,
     "windows": race_windows,

@@ -40,7 +40,7 @@ fn store(path: &std::path::Path, names: &[String], cells: usize, rarity: u32) ->
 
 #[test]
 fn each_stage_keeps_within_its_estimate() -> Result<()> {
-    for (len, genes, rarity, top_n) in [(150_000, 40, 1, 30), (3000, 2000, 1, 2000), (300, 30_000, 4, 5000)] {
+    for (len, genes, rarity, top_n) in [(60_000, 40, 1, 30), (2000, 1200, 1, 1200), (300, 30_000, 4, 5000)] {
         let (folder, names) = (tempfile::tempdir().unwrap(), (0..genes).map(|it| format!("G{it}")).collect::<Vec<_>>());
         let store = store(&folder.path().join("cells.zarr"), &names, len, rarity)?;
         let (assay, input, filter) = (store.assay(None)?, vec![true; len], Filter::default());

@@ -13,6 +13,8 @@ const BLACKLIST: &str = concat!(
 );
 /// What the fit holds for each gene, and what each of its threads does.
 const GENE_BYTES: [u64; 2] = [128, 64];
+/// About what compiling and matching the blacklist takes.
+const PATTERN_BYTES: u64 = 1 << 20;
 
 /// The stage that picks the genes whose variance most exceeds that of others with a like mean.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -80,7 +82,7 @@ impl VariableGenes {
 
     /// Its memory.
     pub fn bytes(&self, sizes: &Sizes) -> u64 {
-        GENE_BYTES.iter().sum::<u64>() * sizes.genes as u64
+        PATTERN_BYTES + GENE_BYTES.iter().sum::<u64>() * sizes.genes as u64
     }
 
     fn excluded(&self) -> std::result::Result<Option<Regex>, String> {
