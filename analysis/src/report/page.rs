@@ -89,12 +89,16 @@ impl Report<'_> {
             let chart = Chart::new("Genes", Axis::log("mean"), Axis::log("variance"));
             figures.push(chart.points("others", those(false)).points("highly variable", those(true)).figure());
         }
-        for stored in self.run.record.embeddings.iter().map(|name| self.run.stored(name)) {
-            let stored = stored?;
+        for name in &self.run.record.embeddings {
+            let stored = self.run.stored(name)?;
             if stored.group.find_array("variance_ratio")?.is_some() {
                 let shares = (1..).zip(stored.numbers::<f64>("variance_ratio")?);
                 let bars = shares.map(|(at, share)| (f64::from(at) - 0.4, f64::from(at) + 0.4, 100.0 * share));
-                let chart = Chart::new("Components", Axis::linear("component"), Axis::linear("% of the variance"));
+                let chart = Chart::new(
+                    &format!("Components: {name}"),
+                    Axis::linear("component"),
+                    Axis::linear("% of the variance"),
+                );
                 figures.push(chart.bars("", bars).figure());
             }
         }

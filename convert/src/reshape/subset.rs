@@ -87,9 +87,15 @@ pub fn subset(
 }
 
 impl Filter {
-    /// For each cell of a store, whether it meets the filter. `id_column` is as in [`SubsetOptions`].
-    pub fn cells(&self, store: &CountStore, id_column: Option<&str>, context: &Context) -> Result<Vec<bool>> {
-        self.flags(Ids::Cells(&store.cells), None, id_column, context)
+    /// For each cell of a store, whether it meets the filter. `run` and `id_column` are as in [`SubsetOptions`].
+    pub fn cells(
+        &self,
+        store: &CountStore,
+        run: Option<&Run>,
+        id_column: Option<&str>,
+        context: &Context,
+    ) -> Result<Vec<bool>> {
+        self.flags(Ids::Cells(&store.cells), run, id_column, context)
     }
 
     fn pick(&self, ids: Ids, run: Option<&Run>, options: &SubsetOptions, context: &Context) -> Result<Picks> {

@@ -6,7 +6,7 @@ use cytearc_cli::{print, print_table};
 use cytearc_convert::reshape::Filter;
 use cytearc_storage::counts::CountStore;
 use cytearc_storage::layout::share_one_heap;
-use cytearc_storage::results::{Outcome, Results};
+use cytearc_storage::results::{Outcome, Results, StageRecord};
 use cytearc_storage::{Context, Error, Result};
 use serde_json::json;
 
@@ -43,6 +43,9 @@ struct CellOptions {
     /// Of those, take the cells that meet this, such as type=B,NK or 'age>40'; may be repeated
     #[arg(long = "where", value_name = "CONDITION")]
     conditions: Vec<String>,
+    /// Of those, take the cells that this earlier run kept; --where may then name its columns, as in clusters=1,4
+    #[arg(long, value_name = "LABEL")]
+    within: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -104,13 +107,15 @@ pub fn run(options: Options, context: &Context) -> Result<()> {
     share_one_heap();
     let (settings, path, folder) = (options.settings()?, &options.store, options.results.as_deref());
     let store = CountStore::open(path, context)?;
-    let CellOptions { cells: list, id_column, conditions, .. } = options.cells;
-    let subset = Filter { list, conditions }.cells(&store, id_column.as_deref(), context)?;
+    let CellOptions { cells: list, id_column, conditions, within, .. } = options.cells;
+    let results = Results::open(path, folder, context)?;
+    let earlier = within.map(|label| results.run(&label, &store)).transpose()?;
+    let subset = Filter { list, conditions }.cells(&store, earlier.as_ref(), id_column.as_deref(), context)?;
     let plan = Plan::of(&store, &settings, Some(&subset), context)?;
     let Some(label) = options.label.filter(|_| !options.dry_run) else {
-        let forecast = plan.forecast(&Results::open(path, folder, context)?)?;
+        let forecast = plan.forecast(&results)?;
         print_settings(&json!(settings))?;
-        let row = |(stage, row): (&cytearc_storage::results::StageRecord, Vec<String>)| {
+        let row = |(stage, row): (&StageRecord, Vec<String>)| {
             let outcome = if stage.outcome == Outcome::Computed { "due" } else { &row[1] };
             [&row[0], outcome, &row[4], &row[5]].map(String::from).into()
         };
