@@ -109,3 +109,12 @@ def test_a_subset_by_cluster(source, run, tmp_path):
     expected = source[run("filtering")][np.isin(run("clusters"), [1, 3])].obs.query("not doublet")
     assert stored(tmp_path / "part", "cellData/ids") == list(expected.index)
     assert not (tmp_path / "part/cytearc_engine").exists()
+
+
+def test_a_run_without_components_or_clusters_exports(run, tmp_path):
+    folder = tmp_path / "results"
+    bare = pipeline(run.store, "bare", "--pca-dims", 0, "--skip", "doublets,leiden,umap", results=folder)
+    convert("export", run.store, tmp_path / "bare.h5ad", "--run", "bare", "--results", folder)
+    found = anndata.read_h5ad(tmp_path / "bare.h5ad")
+    np.testing.assert_array_equal(found.obsm["X_pca"], bare("pca"))
+    assert not found.varm and "rank_genes_groups" not in found.uns

@@ -81,11 +81,12 @@ fn write_features(
         push_column(var, ColumnSource::from_values("corrected_variance", scores.read_all()?));
     }
     let Some(pca) = run.find_output("pca")? else { return Ok(()) };
+    // With no components, the genes themselves are the coordinates.
+    let Some(loadings) = pca.find_array("loadings")? else { return Ok(()) };
     container.scalars("uns/pca", &json!({"params": {"zero_center": true, "mask_var": "highly_variable"}}))?;
     for name in ["variance", "variance_ratio"] {
         container.values(&format!("uns/pca/{name}"), &pca.array(name)?.read_all()?)?;
     }
-    let loadings = pca.array("loadings")?;
     let width = loadings.spec().shape.get(1).copied().unwrap_or(1);
     context
         .resources
