@@ -4,6 +4,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from cohorts import cohort, gappy, humans, mosquitoes, simulated  # noqa: F401
 from runs import Both, PeerRun, pipeline, planted_counts
 from support import convert
 

@@ -43,6 +43,44 @@ def diversity(sites, positions, bases):
     return {"pi": ratio(total, bases), "theta_w": ratio(theta, bases), "tajimas_d": d}
 
 
+def spectrum_covariance(n):
+    """The terms in theta squared of the covariances of the unfolded spectrum (Fu 1995)."""
+    a = [math.nan, *(harmonic(i) for i in range(1, n + 2))]
+
+    def beta(i):
+        return 2 * n * (a[n + 1] - a[i]) / ((n - i + 1) * (n - i)) - 2 / (n - i)
+
+    def term(i, j):
+        if i == j:
+            middle = 2 * (a[n] - a[i]) / (n - i) - 1 / i**2
+            return beta(i + 1) if 2 * i < n else middle if 2 * i == n else beta(i) - 1 / i**2
+        if i + j == n:
+            return (a[n] - a[i]) / (n - i) + (a[n] - a[j]) / (n - j) - (beta(i) + beta(j + 1)) / 2 - 1 / (i * j)
+        return (beta(i + 1) - beta(i)) / 2 if i + j < n else (beta(j) - beta(j + 1)) / 2 - 1 / (i * j)
+
+    return np.array([[term(max(i, j), min(i, j)) for j in range(1, n)] for i in range(1, n)])
+
+
+def fay_wu(sites, ancestors, positions, bases):
+    """H is normalised as any test on the spectrum is (Achaz 2009). An ancestor of None is unknown."""
+    bases = bases_left(bases, positions, [len(site) >= 2 for site in sites])
+    known = [(site, old) for site, old in zip(sites, ancestors, strict=True) if len(set(site)) > 1 and old is not None]
+    theta_h = sum(
+        2 * site.count(allele) ** 2 / (len(site) * (len(site) - 1))
+        for site, old in known
+        for allele in set(site) - {old}
+    )
+    h, s, normalized = sum(pi(site) for site, _ in known) - theta_h, len(known), math.nan
+    if s >= 3 and (n := math.floor(harmonic_mean(len(site) for site in sites if len(site) >= 2) + 0.5)) >= 4:
+        i, a1, a2 = np.arange(1, n), harmonic(n), harmonic(n, 2)
+        weights = 2 * (i * (n - i) - i**2) / (n * (n - 1))
+        variance = (weights**2 / i).sum() * s / a1 + weights @ spectrum_covariance(n) @ weights * s * (s - 1) / (
+            a1**2 + a2
+        )
+        normalized = h / math.sqrt(variance)
+    return {"theta_h": ratio(theta_h, bases), "fay_wu_h": ratio(h, bases), "normalized_fay_wu_h": normalized}
+
+
 def divergence(first, second, positions, bases):
     both = list(zip(first, second, strict=True))
     bases = bases_left(bases, positions, [len(a) and len(b) for a, b in both])

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use cytearc_codecs::Planes;
 use cytearc_codecs::simd::{Level, nonzero_bytes, set_bits};
+use cytearc_codecs::{PlaneSet, Planes};
 use cytearc_storage::DataType;
 use cytearc_storage::zarr::ArraySpec;
 use fearless_simd::{dispatch, prelude::*, u8x64, u64x8};
 
-use crate::Kernel;
 use crate::bits::{Overlay, RowMask, count_ones, load};
+use crate::gather::{Piece, Row, pieces};
 use crate::kernel::rows_in;
+use crate::{HaplotypeSet, Haplotypes, Kernel};
 
-/// The kernel that counts alleles in an array of variants by samples by ploidy.
+/// The kernel that counts alleles in an array of variants by samples by ploidy, and gathers chosen haplotypes.
 pub struct AlleleCounter {
     pub(crate) sets: usize,
     chunk_rows: usize,
@@ -23,6 +24,10 @@ pub struct AlleleCounter {
     columns: Vec<Vec<usize>>,
     /// For each of `columns`, the sets that have samples there.
     pub(crate) masks: Vec<Vec<(usize, RowMask)>>,
+    /// For each of `columns`, what is gathered from it.
+    pub(crate) pieces: Vec<Vec<Piece>>,
+    /// The words in a row of each gathered set.
+    pub(crate) widths: Vec<usize>,
 }
 
 /// The counts of some variants. Whatever is not counted here is allele 0.
@@ -36,6 +41,17 @@ pub struct AlleleCounts {
     pub missing: Vec<u32>,
     /// The alleles above 1, in order.
     pub others: Vec<OtherAllele>,
+    /// The gathered haplotypes.
+    pub haplotypes: Haplotypes,
+}
+
+/// What a thread keeps between blocks.
+#[derive(Default)]
+pub struct AlleleScratch {
+    /// The lines of a block at which a plane above the first has bits.
+    high_lines: Vec<u64>,
+    /// A row that does not lie whole in its block, from a byte's start.
+    row: PlaneSet,
 }
 
 /// The copies of one allele above 1 in one set at one variant.
@@ -50,8 +66,8 @@ pub struct OtherAllele {
 }
 
 impl AlleleCounter {
-    /// A kernel for an array of this spec and these sets of samples, which may overlap.
-    pub fn new(spec: &ArraySpec, sets: &[&[usize]]) -> Self {
+    /// A kernel for an array of this spec and these sets of samples, which may overlap. So may `gathered`.
+    pub fn new(spec: &ArraySpec, sets: &[&[usize]], gathered: &[HaplotypeSet]) -> Self {
         let (chunks, data_type) = (&spec.chunks, spec.element.data_type().unwrap_or(DataType::I8));
         let row_len = chunks[1] * chunks[2];
         let mut elements: BTreeMap<[usize; 2], BTreeMap<usize, Vec<usize>>> = BTreeMap::new();
@@ -62,6 +78,8 @@ impl AlleleCounter {
                 own.push(sample % chunks[1] * chunks[2] + slot % chunks[2]);
             }
         }
+        let mut pieces = pieces(gathered, chunks);
+        pieces.keys().for_each(|&column| _ = elements.entry(column).or_default());
         let masks = |sets: &BTreeMap<usize, Vec<usize>>| {
             sets.iter().map(|(&set, own)| (set, RowMask::new(own, row_len))).collect()
         };
@@ -72,6 +90,8 @@ impl AlleleCounter {
             sign: u64::from(data_type.is_signed()) << (8 * data_type.size() - 1),
             columns: elements.keys().map(|column| column.to_vec()).collect(),
             masks: elements.values().map(masks).collect(),
+            pieces: elements.keys().map(|column| pieces.remove(column).unwrap_or_default()).collect(),
+            widths: gathered.iter().map(HaplotypeSet::words).collect(),
         }
     }
 
@@ -79,13 +99,16 @@ impl AlleleCounter {
     fn count<S: Simd>(
         &self,
         simd: S,
-        high_lines: &mut Vec<u64>,
+        AlleleScratch { high_lines, row: spare }: &mut AlleleScratch,
         chunk: &[usize],
         block: &Planes,
         counts: &mut AlleleCounts,
     ) {
         let Ok(column) = self.columns.binary_search_by(|column| column[..].cmp(&chunk[1..])) else { return };
-        let has_high = block.present() > 1;
+        if !self.pieces[column].is_empty() {
+            self.gather(simd, spare, chunk[0], &self.pieces[column], block, counts);
+        }
+        let has_high = block.present() > 1 && !self.masks[column].is_empty();
         if has_high {
             block.mark_lines(simd, !1, high_lines);
         }
@@ -98,6 +121,36 @@ impl AlleleCounter {
                 if has_high {
                     self.correct(simd, block, &mask, high_lines, [row, *set], counts);
                 }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn gather<S: Simd>(
+        &self,
+        simd: S,
+        spare: &mut PlaneSet,
+        chunk_row: usize,
+        pieces: &[Piece],
+        block: &Planes,
+        counts: &mut AlleleCounts,
+    ) {
+        for (row, start) in rows_in(block, chunk_row * self.chunk_rows, self.row_len, &counts.rows) {
+            let held = start.max(0) as usize..((start + self.row_len as isize) as usize).min(block.elements().len());
+            let is_whole = held.len() == self.row_len && start % 8 == 0;
+            if !is_whole {
+                spare.reset(self.row_len.next_multiple_of(512), block.depth() / 8);
+                spare.copy_from(block, held.clone(), (held.start as isize - start) as usize);
+            }
+            let plane = |bit: usize| match is_whole {
+                _ if bit >= block.depth() => &[][..],
+                true => block.padded_plane(bit).map_or(&[][..], |plane| &plane[held.start / 8..]),
+                false => spare.plane(bit).unwrap_or_default(),
+            };
+            let high: Vec<_> = set_bits(block.present() & !1).map(|bit| (bit, plane(bit))).collect();
+            let source = Row { low: plane(0), negative: plane(self.sign.trailing_zeros() as usize), high: &high };
+            for piece in pieces {
+                piece.gather(simd, &source, row, &mut counts.haplotypes);
             }
         }
     }
@@ -149,20 +202,21 @@ impl AlleleCounter {
 
 impl Kernel for AlleleCounter {
     type Partial = AlleleCounts;
-    /// The lines of a block at which a plane above the first has bits.
-    type Scratch = Vec<u64>;
+    type Scratch = AlleleScratch;
 
     fn columns(&self) -> &[Vec<usize>] {
         &self.columns
     }
 
     fn partial_bytes(&self, rows: usize) -> u64 {
-        (rows * self.sets * (8 + size_of::<OtherAllele>())) as u64
+        let gathered: usize = self.widths.iter().map(|words| 16 + 2 * 8 * words).sum();
+        (rows * (self.sets * (8 + size_of::<OtherAllele>()) + gathered)) as u64
     }
 
     fn begin(&self, rows: Range<usize>) -> AlleleCounts {
         let zeros = vec![0; rows.len() * self.sets];
-        AlleleCounts { rows, ones: zeros.clone(), missing: zeros, others: Vec::new() }
+        let haplotypes = Haplotypes::new(rows.len(), self.widths.clone());
+        AlleleCounts { rows, ones: zeros.clone(), missing: zeros, others: Vec::new(), haplotypes }
     }
 
     fn add(

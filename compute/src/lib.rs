@@ -5,20 +5,28 @@
 
 mod alleles;
 mod bits;
+mod classes;
 mod eigen;
 mod exact;
+mod gather;
 pub mod gpu;
 pub mod graph;
+mod haplotypes;
 mod kernel;
 mod math;
+pub mod pairs;
+mod projection;
 mod scan;
 pub mod sparse;
 mod totals;
 
 pub use alleles::{AlleleCounter, AlleleCounts, OtherAllele};
+pub use classes::Classes;
 pub use eigen::symmetric_eigen;
 pub use exact::ExactSum;
+pub use haplotypes::{Calls, HaplotypeSet, Haplotypes};
 pub use kernel::{Backend, Cpu, Kernel};
 pub use math::ln_1p;
+pub use projection::{Draw, Projection};
 pub use scan::{Scan, Shape};
 pub use totals::{ColumnTotals, Totaller, Totals};

@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use cytearc_storage::parallel::Workers;
-use cytearc_storage::zarr::Array;
+use cytearc_storage::zarr::{Array, ChunkStream};
 use cytearc_storage::{Context, Result};
 
 use crate::gpu::{self, GpuKernel};
@@ -91,13 +91,17 @@ impl<K: Kernel> Scan<'_, K> {
         context: &Context,
     ) -> Result<Shape> {
         let (spec, resources) = (self.array.spec(), &context.resources);
-        let (chunk, each) = (spec.chunks[0], |rows| self.worker_bytes(rows) + backend_bytes(rows));
+        let ahead = context.prefetch.saturating_sub(1) as u64 * ChunkStream::MEMORY / 2;
+        let (chunk, each) = (spec.chunks[0], |rows| self.worker_bytes(rows) + backend_bytes(rows) + ahead);
         let step = || format!("{} over chunks of {:?} in {}", self.purpose, spec.chunks, self.array.place());
         let workers = resources.workers_for(0, each(chunk.min(LEAST_ROWS)), step)?;
 
         let total: usize = self.rows.iter().map(Range::len).sum();
         let chunk_rows = (most_chunks / self.kernel.columns().len().max(1)).min(total / chunk / (8 * workers));
         let mut band = (chunk_rows.min(most_rows / chunk).max(1) * chunk).min(most_rows);
+        if let Some(rows) = context.band_rows {
+            band = if rows < chunk { rows.max(1) } else { (rows / chunk * chunk).min(most_rows.max(chunk)) };
+        }
         while band > chunk.min(LEAST_ROWS) && each(band) > resources.free() / workers as u64 {
             band = if band > chunk { band / chunk / 2 * chunk } else { band / 2 };
         }
@@ -115,7 +119,7 @@ impl<K: Kernel> Scan<'_, K> {
     ) -> Result<()> {
         let (spec, bands) = (self.array.spec(), cut(self.rows, band));
         context.progress.begin(self.purpose, bands.iter().map(|rows| rows.len() as u64).sum());
-        Workers::new(workers).map_prefetching(
+        Workers::new(workers).ahead(context.prefetch).map_prefetching(
             bands.into_iter(),
             |rows| {
                 let chunks = (rows.start / spec.chunks[0]..rows.end.div_ceil(spec.chunks[0]))

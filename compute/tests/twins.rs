@@ -86,7 +86,7 @@ proptest! {
                 *expected.entry((row, set, allele.max(-1))).or_insert(0) += 1;
             }
         }
-        for (name, partials) in partials(&array, &AlleleCounter::new(array.spec(), &sets.each_ref().map(Vec::as_slice)), &rows, band) {
+        for (name, partials) in partials(&array, &AlleleCounter::new(array.spec(), &sets.each_ref().map(Vec::as_slice), &[]), &rows, band) {
             let mut found = Vec::new();
             for counts in partials {
                 for (allele, dense) in [(1, &counts.ones), (-1, &counts.missing)] {

@@ -53,6 +53,10 @@ pub struct Context {
     pub io: IoMode,
     /// Where kernels run.
     pub device: Device,
+    /// The most rows that a thread of a scan takes at a time, if the scan is not to choose.
+    pub band_rows: Option<usize>,
+    /// The bands whose reads each thread of a scan starts ahead of the one that it works on.
+    pub prefetch: usize,
     /// Where progress is reported.
     pub progress: Arc<dyn Progress>,
 }
@@ -66,7 +70,14 @@ impl Context {
     /// Like [`new`](Self::new), with a memory budget such as `"8G"` or a thread count.
     pub fn with_limits(memory: Option<&str>, threads: Option<usize>) -> Result<Self> {
         let io = from_environment("CYTEARC_IO", str::parse)?.unwrap_or_default();
-        Ok(Self { resources: Resources::resolve(memory, threads)?, io, device: Device::Auto, progress: Arc::new(()) })
+        Ok(Self {
+            resources: Resources::resolve(memory, threads)?,
+            io,
+            device: Device::Auto,
+            band_rows: None,
+            prefetch: 1,
+            progress: Arc::new(()),
+        })
     }
 
     /// The context of a step that runs while its caller holds `bytes`.

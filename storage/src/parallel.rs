@@ -1,6 +1,6 @@
 //! The one way that the engine uses threads: work in any order, merge in a fixed one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use crate::{Error, Result};
@@ -15,6 +15,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Items are taken in order, so one may wait for an earlier one. The first error in that order wins.
 pub struct Workers<O> {
     threads: usize,
+    ahead: usize,
     backlog: usize,
     weigh: fn(&O) -> usize,
 }
@@ -36,12 +37,17 @@ impl<O> Queue<O> {
 impl<O: Send> Workers<O> {
     /// A team of `threads`, of which the caller is one. Up to two outputs for each may wait their turn.
     pub fn new(threads: usize) -> Self {
-        Self { threads, backlog: 2 * threads, weigh: |_| 1 }
+        Self { threads, ahead: 1, backlog: 2 * threads, weigh: |_| 1 }
     }
 
     /// Lets outputs wait until their weights add up to `limit`, however many they are.
     pub fn backlog(self, limit: usize, weigh: fn(&O) -> usize) -> Self {
         Self { backlog: limit.max(1), weigh, ..self }
+    }
+
+    /// Makes each thread of [`map_prefetching`](Self::map_prefetching) start this many items ahead, and not one.
+    pub fn ahead(self, items: usize) -> Self {
+        Self { ahead: items, ..self }
     }
 
     /// Runs `work` on each item, with scratch space that each thread keeps, and passes the outputs to `merge`.
@@ -118,9 +124,10 @@ impl<O: Send> Workers<O> {
                 lock(&queue).stopped |= std::thread::panicking();
                 room.notify_all();
             });
-            let (mut scratch, mut ahead) = (S::default(), None);
-            while let Some((number, started)) = ahead.take().or_else(|| take(true)) {
-                ahead = prefetch.then(|| take(false)).flatten();
+            let (mut scratch, mut ahead) = (S::default(), VecDeque::new());
+            while let Some((number, started)) = ahead.pop_front().or_else(|| take(true)) {
+                let wanted = if prefetch { self.ahead - ahead.len() } else { 0 };
+                ahead.extend(std::iter::from_fn(|| take(false)).take(wanted));
                 deliver(number, work(&mut scratch, started));
             }
         };

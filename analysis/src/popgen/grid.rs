@@ -1,6 +1,5 @@
 //! From sums over runs of sites, in order, to windows on a grid.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use cytearc_storage::Result;
@@ -37,12 +36,21 @@ pub(super) struct Segment {
 }
 
 /// Turns segments into windows, from the first of each span that holds a segment to the last.
+///
+/// Classes of haplotypes cannot be subtracted. So the segments of a window are a queue made of two stacks, which
+/// gives their total with a few additions for each.
 pub(super) struct Slider<F> {
     /// The latest segment, which the next may continue.
     latest: Option<Segment>,
-    /// The segments of window `next`, and their total.
-    inside: VecDeque<Segment>,
+    /// The older segments of window `next`, oldest last. The sums of each include those of the ones before it.
+    older: Vec<Segment>,
+    /// The newer ones, oldest first, and the total of the first `added` of them.
+    newer: Vec<Segment>,
     total: Sums,
+    added: usize,
+    zero: Sums,
+    /// The span, and the end of the windows of its last segment.
+    reach: Option<(usize, u64)>,
     next: u64,
     emit: F,
 }
@@ -50,7 +58,8 @@ pub(super) struct Slider<F> {
 impl<F: FnMut(usize, u64, &Sums) -> Result<()>> Slider<F> {
     /// `emit` gets the span, the number and the sums of each window.
     pub fn new(zero: Sums, emit: F) -> Self {
-        Self { latest: None, inside: VecDeque::new(), total: zero, next: 0, emit }
+        let (older, newer, total) = (Vec::new(), Vec::new(), zero.clone());
+        Self { latest: None, older, newer, total, added: 0, zero, reach: None, next: 0, emit }
     }
 
     pub fn push(&mut self, segment: Segment) -> Result<()> {
@@ -71,33 +80,51 @@ impl<F: FnMut(usize, u64, &Sums) -> Result<()>> Slider<F> {
     }
 
     fn enter(&mut self, segment: Segment) -> Result<()> {
-        if self.inside.back().is_some_and(|last| last.span == segment.span) {
+        if self.reach.is_some_and(|(span, _)| span == segment.span) {
             self.emit_before(segment.span, segment.windows.start)?;
         } else {
             self.end_span()?;
             self.next = segment.windows.start;
         }
-        self.total.add(&segment.sums, 1);
-        match self.inside.back_mut() {
-            Some(last) if last.windows == segment.windows => last.sums.add(&segment.sums, 1),
-            _ => self.inside.push_back(segment),
+        self.reach = Some((segment.span, segment.windows.end));
+        match self.newer[self.added..].last_mut() {
+            Some(last) if last.windows == segment.windows => last.sums.add(&segment.sums),
+            _ => self.newer.push(segment),
         }
         Ok(())
     }
 
     fn end_span(&mut self) -> Result<()> {
-        let end = self.inside.back().map(|last| (last.span, last.windows.end));
-        end.map_or(Ok(()), |(span, end)| self.emit_before(span, end))
+        self.reach.map_or(Ok(()), |(span, end)| self.emit_before(span, end))
     }
 
     fn emit_before(&mut self, span: usize, end: u64) -> Result<()> {
         while self.next < end {
-            (self.emit)(span, self.next, &self.total)?;
-            self.next += 1;
-            while let Some(left) = self.inside.pop_front_if(|first| first.windows.end <= self.next) {
-                self.total.add(&left.sums, -1);
+            self.newer[self.added..].iter().for_each(|segment| self.total.add(&segment.sums));
+            self.added = self.newer.len();
+            match self.older.last() {
+                None => (self.emit)(span, self.next, &self.total)?,
+                Some(oldest) => {
+                    let mut total = oldest.sums.clone();
+                    total.add(&self.total);
+                    (self.emit)(span, self.next, &total)?;
+                }
             }
+            self.next += 1;
+            self.drop_passed();
         }
         Ok(())
+    }
+
+    fn drop_passed(&mut self) {
+        let next = self.next;
+        while self.older.pop_if(|oldest| oldest.windows.end <= next).is_some() {}
+        if self.newer.first().is_some_and(|first| first.windows.end <= next) {
+            for mut segment in self.newer.drain(..).rev().take_while(|segment| segment.windows.end > next) {
+                self.older.last().inspect(|later| segment.sums.add(&later.sums));
+                self.older.push(segment);
+            }
+            (self.total, self.added) = (self.zero.clone(), 0);
+        }
     }
 }

@@ -1,66 +1,93 @@
-//! What each site adds to a window, and the statistics that follow from a window's sums.
+//! What each site adds to a window.
 //!
 //! Each term is rounded once, to fixed point, and from then on all is integer arithmetic. So a sum does
-//! not depend on how the sites were grouped, and a sliding window can subtract what leaves it.
+//! not depend on how the sites were grouped.
 
-use cytearc_compute::OtherAllele;
+use cytearc_compute::{Classes, OtherAllele};
 
-use super::Statistic;
+use super::measures::Measures;
+use super::pass::{Band, Status};
+use super::weir_cockerham::Diploids;
 
 /// The fixed-point value of 1.
-const ONE: f64 = (1u64 << 61) as f64;
+pub(super) const ONE: f64 = (1u64 << 61) as f64;
 
 fn fixed(term: f64) -> i128 {
     ((term * ONE) as i64).into()
 }
 
 /// The sums of each population.
-mod within {
+pub(super) mod within {
     pub const PI: usize = 0;
     pub const THETA_W: usize = 1;
     pub const SEGREGATING: usize = 2;
     /// The sites with two calls or more, and the sum of one over their calls.
     pub const SITES: usize = 3;
     pub const INVERSE_CALLS: usize = 4;
-    pub const LEN: usize = 5;
+    /// The segregating sites whose ancestral allele is known, and their pi and theta_h.
+    pub const POLARISED: usize = 5;
+    pub const POLARISED_PI: usize = 6;
+    pub const THETA_H: usize = 7;
+    pub const LEN: usize = 8;
 }
 
 /// The sums of each pair of populations.
-mod between {
+pub(super) mod between {
     pub const DXY: usize = 0;
     /// Over the sites with two calls or more in both: dxy, and the two populations' pi.
     pub const FST_BETWEEN: usize = 1;
     pub const FST_WITHIN: usize = 2;
-    pub const LEN: usize = 3;
+    /// Weir and Cockerham's component between the populations, and the sum of their three.
+    pub const WC_BETWEEN: usize = 3;
+    pub const WC_ALL: usize = 4;
+    pub const LEN: usize = 5;
 }
 
 /// The sums over some sites.
 #[derive(Debug, Clone)]
 pub(super) struct Sums {
     pub variants: i64,
+    /// The distinct positions of the accessible variants, of those that failed a filter too.
+    pub positions: u64,
     terms: Vec<i128>,
     /// For each population and then each pair, the positions at which every variant has too few calls.
     pub uncalled: Vec<i64>,
+    /// The identical haplotypes of each population, if they are wanted.
+    pub classes: Vec<Classes>,
 }
 
 impl Sums {
-    /// Adds `other`, or with a `sign` of -1 takes it away.
-    pub fn add(&mut self, other: &Self, sign: i64) {
-        self.variants += sign * other.variants;
-        self.terms.iter_mut().zip(&other.terms).for_each(|(own, other)| *own += i128::from(sign) * other);
-        self.uncalled.iter_mut().zip(&other.uncalled).for_each(|(own, other)| *own += sign * other);
+    pub fn new(populations: usize, pairs: usize, classes: Vec<Classes>) -> Self {
+        let terms = vec![0; populations * within::LEN + pairs * between::LEN];
+        Self { variants: 0, positions: 0, terms, uncalled: vec![0; populations + pairs], classes }
+    }
+
+    pub fn within(&self, population: usize) -> &[i128] {
+        &self.terms[population * within::LEN..]
+    }
+
+    pub fn between(&self, populations: usize, pair: usize) -> &[i128] {
+        &self.terms[populations * within::LEN + pair * between::LEN..]
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.variants += other.variants;
+        self.positions += other.positions;
+        self.terms.iter_mut().zip(&other.terms).for_each(|(own, other)| *own += other);
+        self.uncalled.iter_mut().zip(&other.uncalled).for_each(|(own, other)| *own += other);
+        self.classes.iter_mut().zip(&other.classes).for_each(|(own, other)| own.add(other));
     }
 
     /// Adds `other`, when both are of variants at one and the same position.
     pub fn add_at_same_position(&mut self, other: &Self) {
         let both: Vec<i64> = self.uncalled.iter().zip(&other.uncalled).map(|(own, other)| *own.min(other)).collect();
-        self.add(other, 1);
-        self.uncalled = both;
+        self.add(other);
+        (self.uncalled, self.positions) = (both, self.positions.min(1));
     }
 
-    /// The memory of the sums of so many populations and pairs.
+    /// The memory of the sums of so many populations and pairs, without their classes.
     pub fn bytes(populations: usize, pairs: usize) -> u64 {
-        (128 + 16 * (populations * within::LEN + pairs * between::LEN) + 8 * (populations + pairs)) as u64
+        (160 + 16 * (populations * within::LEN + pairs * between::LEN) + 8 * (populations + pairs)) as u64
     }
 }
 
@@ -82,97 +109,83 @@ impl Site<'_> {
         let rest: u64 = self.others.iter().map(|own| u64::from(own.count) * count(own.allele)).sum();
         self.zeros * other.zeros + self.ones * other.ones + rest
     }
+
+    /// The sum of the squared counts of the alleles that are not `ancestral`.
+    fn derived_squares(&self, ancestral: u32) -> u64 {
+        let others = self.others.iter().map(|other| (other.allele, u64::from(other.count)));
+        let derived = [(0, self.zeros), (1, self.ones)]
+            .into_iter()
+            .chain(others)
+            .filter(|&(allele, _)| allele != u64::from(ancestral));
+        derived.map(|(_, count)| count * count).sum()
+    }
 }
 
-/// The populations and pairs that are measured, with the constants of each sample size.
-pub(super) struct Measures {
-    haplotypes: Vec<u64>,
-    pub pairs: Vec<(usize, usize)>,
-    /// The sums of 1/i and of 1/i² for i below the index.
-    harmonic: Vec<(f64, f64)>,
-}
-
-/// Adds sites to sums.
+/// Adds the sites of a band to sums.
 pub(super) struct SiteAdder<'a> {
     measures: &'a Measures,
+    band: &'a Band,
     sites: Vec<Site<'a>>,
+    diploids: Vec<Diploids>,
     /// The slots of `uncalled` for which every variant at this position so far has too few calls.
     uncalled_here: Vec<usize>,
 }
 
-impl Measures {
-    pub fn new(haplotypes: Vec<u64>, pairwise: bool) -> Self {
-        let count = if pairwise { haplotypes.len() } else { 0 };
-        let pairs = (0..count).flat_map(|first| (first + 1..count).map(move |second| (first, second))).collect();
-        let mut harmonic = vec![(0.0, 0.0); 2];
-        for i in (1..haplotypes.iter().copied().max().unwrap_or(0)).map(|i| i as f64) {
-            let (a1, a2) = harmonic[harmonic.len() - 1];
-            harmonic.push((a1 + 1.0 / i, a2 + 1.0 / (i * i)));
-        }
-        Self { haplotypes, pairs, harmonic }
-    }
-
-    pub fn zero(&self) -> Sums {
-        let (populations, pairs) = (self.haplotypes.len(), self.pairs.len());
-        Sums {
-            variants: 0,
-            terms: vec![0; populations * within::LEN + pairs * between::LEN],
-            uncalled: vec![0; populations + pairs],
-        }
-    }
-
-    pub fn adder(&self) -> SiteAdder<'_> {
-        SiteAdder { measures: self, sites: vec![Site::default(); self.haplotypes.len()], uncalled_here: Vec::new() }
-    }
-
-    /// A statistic of the population or pair with this `index`, in a window of `bases` accessible bases.
-    pub fn value(&self, statistic: Statistic, index: usize, sums: &Sums, bases: u64) -> f64 {
-        let populations = self.haplotypes.len();
-        let (terms, uncalled) = match statistic.is_pairwise() {
-            true => {
-                (&sums.terms[populations * within::LEN + index * between::LEN..], sums.uncalled[populations + index])
-            }
-            false => (&sums.terms[index * within::LEN..], sums.uncalled[index]),
-        };
-        let per_base = |sum: i128| sum as f64 / ONE / (bases as i64 - uncalled) as f64;
-        match statistic {
-            Statistic::Pi => per_base(terms[within::PI]),
-            Statistic::ThetaW => per_base(terms[within::THETA_W]),
-            Statistic::TajimasD => self.tajimas_d(terms),
-            Statistic::Dxy => per_base(terms[between::DXY]),
-            Statistic::Fst => {
-                let twice_between = 2 * terms[between::FST_BETWEEN];
-                (twice_between - terms[between::FST_WITHIN]) as f64 / twice_between as f64
-            }
-        }
-    }
-
-    fn tajimas_d(&self, terms: &[i128]) -> f64 {
-        let segregating = terms[within::SEGREGATING] as f64;
-        let n = (terms[within::SITES] as f64 * ONE / terms[within::INVERSE_CALLS] as f64).round();
-        // Below four haplotypes the variance is zero.
-        if segregating < 3.0 || n < 4.0 {
-            return f64::NAN;
-        }
-        let (a1, a2) = self.harmonic[n as usize];
-        let c1 = (n + 1.0) / (3.0 * (n - 1.0)) - 1.0 / a1;
-        let c2 = 2.0 * (n * n + n + 3.0) / (9.0 * n * (n - 1.0)) - (n + 2.0) / (a1 * n) + a2 / (a1 * a1);
-        let variance = c1 / a1 * segregating + c2 / (a1 * a1 + a2) * segregating * (segregating - 1.0);
-        (terms[within::PI] - terms[within::THETA_W]) as f64 / ONE / variance.sqrt()
-    }
-}
-
 impl<'a> SiteAdder<'a> {
-    /// Adds a variant with these counts by population. `repeats` says that the one before had the same position.
-    pub fn add(
-        &mut self,
-        ones: &[u32],
-        missing: &[u32],
-        mut others: &'a [OtherAllele],
-        repeats: bool,
-        sums: &mut Sums,
-    ) {
-        let Measures { haplotypes, pairs, harmonic } = self.measures;
+    pub fn new(measures: &'a Measures, band: &'a Band) -> Self {
+        let (sites, diploids) =
+            (vec![Site::default(); measures.haplotypes.len()], vec![Diploids::default(); measures.diploids.len()]);
+        Self { measures, band, sites, diploids, uncalled_here: Vec::new() }
+    }
+
+    /// Adds a variant. `repeats` says that the one before had the same position.
+    #[inline]
+    pub fn add(&mut self, row: usize, repeats: bool, sums: &mut Sums) {
+        let too_few = match self.band.sites[row].status {
+            Status::Masked => return,
+            // Nothing is known of such a position, just as if no allele were called there.
+            Status::Failed => {
+                self.sites.fill(Site::default());
+                true
+            }
+            Status::Kept => {
+                sums.variants += 1;
+                self.add_haplotypes(row, sums);
+                !self.sites.is_empty() && self.add_counts(row, sums)
+            }
+        };
+        sums.positions += u64::from(!repeats);
+        if too_few || !self.uncalled_here.is_empty() {
+            self.count_uncalled(repeats, &mut sums.uncalled);
+        }
+    }
+
+    #[inline]
+    fn add_haplotypes(&mut self, row: usize, sums: &mut Sums) {
+        let (Measures { classified, diploids, pairs, .. }, haplotypes) = (self.measures, &self.band.counts.haplotypes);
+        for (classes, &(set, _)) in sums.classes.iter_mut().zip(classified) {
+            classes.add_site(haplotypes, row, set);
+        }
+        if diploids.is_empty() {
+            return;
+        }
+        self.diploids
+            .iter_mut()
+            .zip(diploids)
+            .for_each(|(own, (number, set))| own.count(haplotypes, row, (*number, set)));
+        let terms = sums.terms[diploids.len() * within::LEN..].as_chunks_mut::<{ between::LEN }>().0;
+        for (&(first, second), terms) in pairs.iter().zip(terms) {
+            let [apart, all] = self.diploids[first].components(&self.diploids[second]);
+            terms[between::WC_BETWEEN] += fixed(apart);
+            terms[between::WC_ALL] += fixed(all);
+        }
+    }
+
+    /// Returns whether any population has too few calls.
+    #[inline]
+    fn add_counts(&mut self, row: usize, sums: &mut Sums) -> bool {
+        let Measures { haplotypes, pairs, harmonic, polarises, .. } = self.measures;
+        let ((ones, missing, mut others), ancestral) = (self.band.counts(row), self.band.sites[row].ancestral);
         let (within_terms, between_terms) = sums.terms.split_at_mut(haplotypes.len() * within::LEN);
         let mut too_few = false;
         for (population, terms) in within_terms.as_chunks_mut::<{ within::LEN }>().0.iter_mut().enumerate() {
@@ -184,11 +197,17 @@ impl<'a> SiteAdder<'a> {
             if calls >= 2 {
                 terms[within::SITES] += 1;
                 terms[within::INVERSE_CALLS] += fixed(1.0 / calls as f64);
-                let unlike = calls * calls - site.alike(&site);
-                site.pi = fixed(unlike as f64 / (calls * (calls - 1)) as f64);
+                let (unlike, draws) = (calls * calls - site.alike(&site), (calls * (calls - 1)) as f64);
+                site.pi = fixed(unlike as f64 / draws);
                 terms[within::PI] += site.pi;
                 terms[within::THETA_W] += fixed(f64::from(unlike > 0) / harmonic[calls as usize].0);
                 terms[within::SEGREGATING] += i128::from(unlike > 0);
+                if let Some(ancestral) = ancestral.filter(|_| *polarises) {
+                    terms[within::POLARISED] += i128::from(unlike > 0);
+                    terms[within::POLARISED_PI] += site.pi;
+                    terms[within::THETA_H] +=
+                        fixed((2 * u64::from(unlike > 0) * site.derived_squares(ancestral)) as f64 / draws);
+                }
             }
             too_few |= calls < 2;
             self.sites[population] = site;
@@ -203,10 +222,7 @@ impl<'a> SiteAdder<'a> {
                 terms[between::FST_WITHIN] += first.pi + second.pi;
             }
         }
-        sums.variants += 1;
-        if too_few || !self.uncalled_here.is_empty() {
-            self.count_uncalled(repeats, &mut sums.uncalled);
-        }
+        too_few
     }
 
     fn count_uncalled(&mut self, repeats: bool, uncalled: &mut [i64]) {

@@ -88,6 +88,6 @@ impl GpuKernel for AlleleCounter {
             sprinkle(random, row, frequency, |_| 1);
             sprinkle(random, row, odd, |random| [-1i64, -1, -2, 2, 3, 4, 127][random.usize(..7)] as u64);
         });
-        Example { kernel: Self::new(&spec, &sets.iter().map(Vec::as_slice).collect::<Vec<_>>()), spec, fill_row }
+        Example { kernel: Self::new(&spec, &sets.iter().map(Vec::as_slice).collect::<Vec<_>>(), &[]), spec, fill_row }
     }
 }

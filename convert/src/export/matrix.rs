@@ -56,18 +56,18 @@ enum Square {
     Pairs { table: TableWriter, labels: Labels },
 }
 
-/// Writes `labels` to the table `NAME.ids.tsv` that goes with the array `NAME.npy`.
-pub fn labels_beside(array: &Path, labels: Labels, overwrite: bool, context: &Context) -> Result<TableWriter> {
-    let (fields, columns): (Vec<_>, Vec<_>) = labels.into_iter().unzip();
-    let mut table = TableWriter::create(&array.with_extension("ids.tsv"), &fields, 0, overwrite, context)?;
-    table.push(&columns).map(|()| table)
+/// Starts the table `NAME.ids.tsv`, which says what each row of the array `NAME.npy` is.
+pub fn labels_beside(array: &Path, fields: &[Field], overwrite: bool, context: &Context) -> Result<TableWriter> {
+    TableWriter::create(&array.with_extension("ids.tsv"), fields, 0, overwrite, context)
 }
 
 impl SquareWriter {
     /// A NumPy array of 32-bit or 64-bit floats, with its labels beside it.
     pub fn numpy(path: &Path, labels: Labels, data_type: DataType, overwrite: bool, context: &Context) -> Result<Self> {
         let array = ArrayFile::new(OutputFile::create(path, overwrite)?, data_type, &[labels[0].1.len(); 2])?;
-        Ok(Self(Square::NumPy { array, labels: labels_beside(path, labels, overwrite, context)? }))
+        let (fields, columns): (Vec<_>, Vec<_>) = labels.into_iter().unzip();
+        let mut labels = labels_beside(path, &fields, overwrite, context)?;
+        labels.push(&columns).map(|()| Self(Square::NumPy { array, labels }))
     }
 
     /// GCTA's binary GRM: `path`, which ends in `.grm.bin`, with its `.grm.N.bin` and `.grm.id`.
@@ -92,6 +92,11 @@ impl SquareWriter {
         let fields: Vec<_> = side("a").chain(side("b")).chain([Field::number(name, DataType::F64)]).collect();
         let len = labels[0].1.len() as u64;
         Ok(Self(Square::Pairs { table: open(&fields, len * (len + 1) / 2)?, labels }))
+    }
+
+    /// The memory that it takes beyond small buffers and a copy of a tile.
+    pub fn bytes(&self) -> u64 {
+        if let Square::Pairs { table, .. } = &self.0 { table.bytes() } else { 0 }
     }
 
     /// Whether it needs the tiles above the diagonal too.

@@ -12,7 +12,7 @@ use super::node::Origin;
 use super::region::{chunk_box, copy_overlap, grid_points};
 use super::shard::ShardIndex;
 use super::{ArraySpec, Attributes, Chunk, ChunkStream, ElementType, text};
-use crate::io::{Object, Store, join};
+use crate::io::{Bytes, Object, Store, join};
 use crate::parallel::lock;
 use crate::{Error, Numbers, Result, Values};
 
@@ -32,6 +32,8 @@ pub struct Array {
     every_object_is_stored: bool,
     origin: Origin,
     shards: Mutex<HashMap<Vec<usize>, Shard>>,
+    /// The chunks that were loaded, which streams take from here.
+    pub(super) loaded: Mutex<HashMap<Vec<usize>, Option<Bytes>>>,
 }
 
 impl Array {
@@ -52,6 +54,7 @@ impl Array {
             every_object_is_stored: sealed,
             origin,
             shards: Mutex::default(),
+            loaded: Mutex::default(),
         }
     }
 
@@ -125,6 +128,22 @@ impl Array {
     /// Streams these chunks in this order. The first reads start at once.
     pub fn stream<'a>(&'a self, chunks: impl Iterator<Item = Vec<usize>> + 'a) -> ChunkStream<'a> {
         ChunkStream::new(self, Box::new(chunks))
+    }
+
+    /// About the memory that [`load`](Self::load) takes for these chunks. None is read.
+    pub fn stored_bytes(&self, chunks: impl Iterator<Item = Vec<usize>>) -> Result<u64> {
+        const ENTRY_BYTES: u64 = 200;
+        chunks.map(|at| Ok(ENTRY_BYTES + self.find(&at)?.map_or(0, |(_, range)| range.end - range.start))).sum()
+    }
+
+    /// Reads these chunks into memory, as they are stored, in place of any before. Streams then read them no more.
+    pub fn load(&self, chunks: impl Iterator<Item = Vec<usize>>) -> Result<()> {
+        lock(&self.loaded).clear();
+        // A copy lets go of the buffer or the map that a read filled.
+        let own = |chunk: Chunk| (chunk.at, chunk.bytes.map(|bytes| Bytes::copy_from_slice(&bytes)));
+        let loaded = self.stream(chunks).map(|chunk| chunk.map(own)).collect::<Result<_>>()?;
+        *lock(&self.loaded) = loaded;
+        Ok(())
     }
 
     /// Streams, in C order, the chunks that hold any of `region`.

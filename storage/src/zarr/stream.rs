@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Array;
 use crate::Result;
 use crate::io::{Bytes, Object, Pending};
+use crate::parallel::lock;
 
 /// A batch is closed once it holds this many bytes, chunks or files.
 const BATCH_BYTES: u64 = 1 << 20;
@@ -32,7 +33,7 @@ pub struct ChunkStream<'a> {
 type Part = (usize, Range<usize>);
 
 struct Batch {
-    chunks: Vec<(Vec<usize>, Option<Part>)>,
+    chunks: Vec<(Chunk, Option<Part>)>,
     reads: Pending<Vec<Bytes>>,
 }
 
@@ -51,6 +52,10 @@ impl<'a> ChunkStream<'a> {
         let mut reads: Vec<(Object, Range<u64>)> = Vec::new();
         while bytes < BATCH_BYTES && chunks.len() < BATCH_CHUNKS && reads.len() < BATCH_READS {
             let Some(at) = self.wanted.next() else { break };
+            if let Some(loaded) = lock(&self.array.loaded).get(&at) {
+                chunks.push((Chunk { at, bytes: loaded.clone() }, None));
+                continue;
+            }
             let source = self.array.find(&at)?.map(|(object, range)| {
                 bytes += range.end - range.start;
                 // Neighbours in a shard are one read.
@@ -63,7 +68,7 @@ impl<'a> ChunkStream<'a> {
                 let start = reads[reads.len() - 1].1.start;
                 (reads.len() - 1, (range.start - start) as usize..(range.end - start) as usize)
             });
-            chunks.push((at, source));
+            chunks.push((Chunk { at, bytes: None }, source));
         }
         (!chunks.is_empty()).then(|| Ok(Batch { chunks, reads: self.array.store().start_reads(reads)? })).transpose()
     }
@@ -71,8 +76,8 @@ impl<'a> ChunkStream<'a> {
     fn receive(&mut self, batch: Batch) -> Result<()> {
         let reads = batch.reads.wait()?;
         self.reading = self.start_batch().transpose();
-        for (at, source) in batch.chunks {
-            self.ready.push_back(Chunk { at, bytes: source.map(|(read, range)| reads[read].slice(range)) });
+        for (Chunk { at, bytes }, source) in batch.chunks {
+            self.ready.push_back(Chunk { at, bytes: source.map(|(read, range)| reads[read].slice(range)).or(bytes) });
         }
         Ok(())
     }

@@ -3,7 +3,7 @@ use std::time::Instant;
 
 use cytearc_analysis::Qc;
 use cytearc_analysis::pipeline::{Plan, Settings, Switch};
-use cytearc_analysis::popgen::{Statistic, WindowOptions, Windows};
+use cytearc_analysis::popgen::{Cohort, ScanOptions, Selection, Statistic, WindowOptions, Windows};
 use cytearc_analysis::report::{Report, STAGE_HEADER, stage_rows};
 use cytearc_cli::{Common, count, print, print_table};
 use cytearc_convert::export::OutputFile;
@@ -12,6 +12,8 @@ use cytearc_storage::counts::{CountStore, WriteOptions};
 use cytearc_storage::layout::ByteSize;
 use cytearc_storage::vcz::Vcz;
 use cytearc_storage::{Context, Draft, Error, Result};
+
+use crate::popgen::scan;
 
 const GENES: usize = 30_000;
 const SAMPLES: usize = 5000;
@@ -104,15 +106,16 @@ impl Demo<'_> {
 
         let vcz = Vcz::open(path, context)?;
         let size = vcz.contigs[0].length.unwrap_or(1).div_ceil(5);
+        let cohort = Cohort::new(&vcz, Selection { populations, ..Default::default() }, context)?;
         let options =
-            WindowOptions { populations, statistics: vec![Statistic::Pi, Statistic::Fst], ..WindowOptions::new(size) };
+            WindowOptions { size: Some(size), statistics: vec![Statistic::Pi, Statistic::Fst], ..Default::default() };
         let mut batches = Vec::new();
         let keep = |rows| {
             batches.push(rows);
             Ok(())
         };
         let (fields, seconds) = timed(|| {
-            Windows::new(&vcz, options, context)
+            Windows::new(&cohort, &options, context)
                 .and_then(|windows| windows.run(context, keep).map(|()| windows.fields()))
         })?;
         print(format!(
@@ -121,6 +124,13 @@ impl Demo<'_> {
         ))?;
         let mut table = self.common.table(None, &fields, 5, context)?;
         batches.iter().try_for_each(|rows| table.push(rows))?;
-        table.finish()
+        table.finish()?;
+
+        let folder = path.with_file_name("scan");
+        let (_, seconds) =
+            timed(|| scan::write(&cohort, ScanOptions::default(), &folder, "tsv", self.common, context))?;
+        print(format!(
+            "\nMade windows of three sizes, spectra, Garud's H, LD and r², with scan/report.html, in {seconds:.2} s"
+        ))
     }
 }

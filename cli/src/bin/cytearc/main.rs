@@ -4,9 +4,9 @@ mod demo;
 mod doctor;
 mod info;
 mod pipeline;
+mod popgen;
 mod qc;
 mod report;
-mod windows;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -47,8 +47,8 @@ enum Command {
     Report(report::Options),
     /// List or delete the runs of a store
     Runs(report::RunsOptions),
-    /// Diversity and divergence in windows along the genome
-    Windows(windows::Options),
+    #[command(flatten)]
+    Popgen(Box<popgen::Command>),
     /// Write simulated counts and genotypes, and analyse them
     Demo(demo::Options),
     /// Report what this machine offers the engine, and check its GPU
@@ -64,7 +64,7 @@ fn main() -> ExitCode {
         Command::Pipeline(options) => pipeline::run(*options, context),
         Command::Report(options) => report::run(&options, &common, context),
         Command::Runs(options) => report::runs(&options, context),
-        Command::Windows(options) => windows::run(options, &common, context),
+        Command::Popgen(command) => command.run(&common, context),
         Command::Doctor(options) => doctor::run(&options, context),
         Command::Demo(options) => demo::run(&options, &common, context),
     })

@@ -1,0 +1,179 @@
+//! Some haplotypes of a region, held in memory.
+
+use cytearc_compute::{Classes, HaplotypeSet};
+use cytearc_storage::codecs::simd::set_bits;
+use cytearc_storage::layout::OverBudget;
+use cytearc_storage::table::Field;
+use cytearc_storage::{Context, DataType, Numbers, Result, Values};
+
+use super::pass::{Band, Needs, Pass, Site};
+use super::r2::{Collector, site_fields};
+use super::{Cohort, Garud, R2, R2Options};
+
+/// The alleles of chosen haplotypes at a cohort's variants, in a bit each, and in no room where all are REF.
+///
+/// With N samples in the store, haplotype `h` is allele `h / N` of sample `h % N`.
+pub struct HaplotypeMatrix<'a> {
+    cohort: &'a Cohort<'a>,
+    haplotypes: Vec<usize>,
+    set: HaplotypeSet,
+    /// The column of each bit of a row.
+    columns: Vec<usize>,
+    bands: Vec<Band>,
+    bytes: u64,
+}
+
+impl<'a> Cohort<'a> {
+    /// The haplotypes of some ascending samples, in the order that [`materialize`](Self::materialize) numbers
+    /// them: all first alleles, then all second ones.
+    pub fn haplotypes_of(&self, samples: &[usize]) -> Result<Vec<usize>> {
+        let all = self.vcz.calls()?.spec().shape[1];
+        Ok([0, all].into_iter().flat_map(|slot| samples.iter().map(move |sample| slot + sample)).collect())
+    }
+
+    /// Reads these haplotypes, in this order, from only the chunks that hold them.
+    pub fn materialize(&'a self, haplotypes: &[usize], context: &Context) -> Result<HaplotypeMatrix<'a>> {
+        let all = self.vcz.calls()?.spec().shape[1];
+        let mut order: Vec<usize> = (0..haplotypes.len()).collect();
+        order.sort_by_key(|&column| haplotypes[column]);
+        let repeats = order.windows(2).any(|pair| haplotypes[pair[0]] == haplotypes[pair[1]]);
+        if repeats || order.last().is_none_or(|&last| haplotypes[last] >= 2 * all) {
+            return Err(self.invalid(format!("choose some haplotypes from 0 to {}, each once", 2 * all - 1)));
+        }
+        let slots = order.split_at(order.partition_point(|&column| haplotypes[column] < all));
+        let set = HaplotypeSet {
+            samples: [slots.0, slots.1].map(|own| own.iter().map(|&column| haplotypes[column] % all).collect()),
+        };
+        let mut columns = vec![0; 64 * set.words()];
+        for (slot, own) in [slots.0, slots.1].into_iter().enumerate() {
+            columns[set.bit(slot, 0)..][..own.len()].copy_from_slice(own);
+        }
+
+        let mut needs = Needs::default();
+        needs.gather(&set);
+        let pass = Pass::new(self, needs, "gathering haplotypes")?;
+        pass.admit(0, context).map_err(|over| self.blame_mask(over))?;
+        let (room, mut bands, mut bytes) = (pass.room(0, context), Vec::new(), 0);
+        let shrunk =
+            |mut band: Band| (band.counts.haplotypes.shrink() + (band.sites.len() * size_of::<Site>()) as u64, band);
+        pass.run(room.resources.free(), context, shrunk, |(own, band)| {
+            let (span, _) = band.runs[0];
+            let step = || {
+                format!(
+                    "holding {} haplotypes up to {}:{}",
+                    haplotypes.len(),
+                    self.contig(span),
+                    band.sites[0].position
+                )
+            };
+            bytes += own;
+            let remedy = Some("choose a smaller region or fewer haplotypes".into());
+            room.resources.admit(bytes, step).map_err(|over| OverBudget { remedy, ..over })?;
+            bands.push(band);
+            Ok(())
+        })?;
+        Ok(HaplotypeMatrix { cohort: self, haplotypes: haplotypes.into(), set, columns, bands, bytes })
+    }
+}
+
+impl HaplotypeMatrix<'_> {
+    /// Its memory.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// The haplotype in each column.
+    pub fn haplotypes(&self) -> &[usize] {
+        &self.haplotypes
+    }
+
+    /// The contig and the POS of each variant.
+    pub fn sites(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.bands
+            .iter()
+            .flat_map(|band| band.kept().map(|(span, row)| (self.cohort.contig(span), band.sites[row].position)))
+    }
+
+    /// The columns of [`labels`](Self::labels).
+    pub fn fields(&self) -> [Field; 2] {
+        site_fields()
+    }
+
+    /// The [`sites`](Self::sites), in batches of columns.
+    pub fn labels(&self) -> impl Iterator<Item = [Values; 2]> {
+        self.bands.iter().map(|band| {
+            let site =
+                |(span, row): (usize, usize)| (self.cohort.contig(span).to_owned(), band.sites[row].position as i64);
+            let (contigs, positions): (_, Vec<_>) = band.kept().map(site).unzip();
+            [Values::Text(contigs), positions.into()]
+        })
+    }
+
+    /// Each population of the cohort, with its columns here.
+    pub fn sample_sets(&self) -> Result<Vec<(&str, Vec<usize>)>> {
+        let all = self.cohort.vcz.calls()?.spec().shape[1];
+        let columns = |samples: &[usize]| {
+            (0..self.haplotypes.len())
+                .filter(|&column| samples.binary_search(&(self.haplotypes[column] % all)).is_ok())
+                .collect()
+        };
+        Ok(self
+            .cohort
+            .populations
+            .iter()
+            .map(|population| (&population.name[..], columns(&population.samples)))
+            .collect())
+    }
+
+    /// The store's samples that have both their haplotypes here, in ascending order.
+    pub fn individuals(&self) -> Vec<usize> {
+        let [first, second] = &self.set.samples;
+        first.iter().copied().filter(|sample| second.binary_search(sample).is_ok()).collect()
+    }
+
+    /// Calls `visit` with the alleles of up to `variants` at a time, in C order as `i8`. One that is not called is -1.
+    pub fn for_each_batch(&self, variants: usize, mut visit: impl FnMut(&Numbers) -> Result<()>) -> Result<()> {
+        let width = self.haplotypes.len();
+        for band in &self.bands {
+            for sites in band.kept().collect::<Vec<_>>().chunks(variants.max(1)) {
+                let mut batch = Numbers::zeros(DataType::I8, sites.len() * width);
+                for (alleles, &site) in batch.as_mut_slice().chunks_mut(width).zip(sites) {
+                    self.expand(band, site, alleles)?;
+                }
+                visit(&batch)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn expand(&self, band: &Band, (span, row): (usize, usize), alleles: &mut [i8]) -> Result<()> {
+        let calls = band.counts.haplotypes.calls(row, 0);
+        let others =
+            band.counts.haplotypes.others(row, 0).map(|(allele, carriers)| (i8::try_from(allele).ok(), carriers));
+        for (allele, carriers) in [(Some(1), calls.ones), (Some(-1), calls.missing)].into_iter().chain(others) {
+            let place = || format!("{}:{}", self.cohort.contig(span), band.sites[row].position);
+            let allele =
+                allele.ok_or_else(|| self.cohort.invalid(format!("{} has an allele above 127: mask it", place())))?;
+            for (columns, &word) in self.columns.chunks(64).zip(carriers) {
+                set_bits(word).for_each(|bit| alleles[columns[bit]] = allele);
+            }
+        }
+        Ok(())
+    }
+
+    /// Its sites that pass the filter, ready for r².
+    pub fn r2(&self, options: &R2Options, context: &Context) -> Result<R2> {
+        let (picker, mut sites) = Collector::new(self.cohort, &self.set, options, &mut Needs::default())?;
+        self.bands.iter().try_for_each(|band| sites.add(picker.part(band, |_, _| true), context))?;
+        sites.finish().filled(self.cohort)
+    }
+
+    /// Garud's statistics over all its variants.
+    pub fn garud(&self) -> Garud {
+        let mut classes = Classes::new(self.set.words());
+        for band in &self.bands {
+            band.kept().for_each(|(_, row)| classes.add_site(&band.counts.haplotypes, row, 0));
+        }
+        Garud::new(&classes.sizes(&self.set.everyone()))
+    }
+}

@@ -1,0 +1,211 @@
+//! One read of a cohort's calls, which any number of analyses share.
+
+use std::ops::Range;
+
+use cytearc_compute::{AlleleCounter, AlleleCounts, HaplotypeSet, Kernel, OtherAllele, Scan};
+use cytearc_storage::layout::{ByteSize, OverBudget};
+use cytearc_storage::zarr::{Array, Cursor};
+use cytearc_storage::{Context, Result};
+
+use super::{Cohort, Streaming};
+
+/// The samples whose alleles a pass counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Counted {
+    #[default]
+    Nobody,
+    /// A set for each population, in order.
+    Populations,
+    /// One set of all the store's samples.
+    Everyone,
+}
+
+/// What the analyses of a pass need of it.
+#[derive(Default)]
+pub(super) struct Needs {
+    pub counted: Counted,
+    gathered: Vec<HaplotypeSet>,
+    /// The memory of a thread's results: a fixed part, and a part for each row.
+    pub bytes: (u64, u64),
+}
+
+impl Needs {
+    /// Asks for some haplotypes, and returns their number among the gathered sets.
+    pub fn gather(&mut self, set: &HaplotypeSet) -> usize {
+        self.gathered.iter().position(|known| known == set).unwrap_or_else(|| {
+            self.gathered.push(set.clone());
+            self.gathered.len() - 1
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Status {
+    Kept,
+    /// It lies outside the mask.
+    Masked,
+    /// It failed a filter.
+    Failed,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Site {
+    pub position: u64,
+    pub status: Status,
+    pub ancestral: Option<u32>,
+}
+
+/// Consecutive variants, with their counts and their gathered haplotypes.
+pub(super) struct Band {
+    pub sites: Vec<Site>,
+    /// The spans that it has sites of, and those sites.
+    pub runs: Vec<(usize, Range<usize>)>,
+    pub counts: AlleleCounts,
+    sets: usize,
+}
+
+impl Band {
+    /// The span and the row of each site that counts.
+    pub fn kept(&self) -> impl Iterator<Item = (usize, usize)> {
+        let rows = self.runs.iter().flat_map(|(span, rows)| rows.clone().map(|row| (*span, row)));
+        rows.filter(|&(_, row)| self.sites[row].status == Status::Kept)
+    }
+
+    /// A site's copies of allele 1 and missing calls in each counted set, and its alleles above 1.
+    #[inline]
+    pub fn counts(&self, row: usize) -> (&[u32], &[u32], &[OtherAllele]) {
+        let (at, others) = (row * self.sets..(row + 1) * self.sets, &self.counts.others[..]);
+        let others = &others[others.partition_point(|other| (other.row as usize) < row)..];
+        let own = others.iter().take_while(|other| other.row as usize == row).count();
+        (&self.counts.ones[at.clone()], &self.counts.missing[at], &others[..own])
+    }
+}
+
+pub(super) struct Pass<'a> {
+    cohort: &'a Cohort<'a>,
+    calls: &'a Array,
+    counter: AlleleCounter,
+    rows: Vec<Range<usize>>,
+    purpose: &'static str,
+    finish_bytes: (u64, u64),
+    /// The memory of the calls that were loaded.
+    loaded: u64,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(cohort: &'a Cohort<'a>, needs: Needs, purpose: &'static str) -> Result<Self> {
+        let calls = cohort.vcz.calls()?;
+        let everyone: Vec<usize> =
+            if needs.counted == Counted::Everyone { (0..calls.spec().shape[1]).collect() } else { vec![] };
+        let counted: Vec<&[usize]> = match needs.counted {
+            Counted::Nobody => Vec::new(),
+            Counted::Populations => cohort.populations.iter().map(|population| &population.samples[..]).collect(),
+            Counted::Everyone => vec![&everyone],
+        };
+        let (positions, fields) = (3 * cohort.vcz.positions.spec().chunk_bytes() as u64, cohort.fields.bytes());
+        Ok(Self {
+            cohort,
+            calls,
+            counter: AlleleCounter::new(calls.spec(), &counted, &needs.gathered),
+            rows: cohort.spans.iter().map(|span| span.rows.clone()).collect(),
+            purpose,
+            finish_bytes: (positions + fields.0 + needs.bytes.0, size_of::<Site>() as u64 + fields.1 + needs.bytes.1),
+            loaded: 0,
+        })
+    }
+
+    fn scan(&self) -> Scan<'_, AlleleCounter> {
+        let Self { calls, rows, counter, purpose, finish_bytes, .. } = self;
+        Scan { array: calls, rows, kernel: counter, purpose, finish_bytes: *finish_bytes }
+    }
+
+    /// The least memory in which it runs.
+    pub fn least_bytes(&self) -> u64 {
+        self.cohort.mask_bytes() + self.loaded + self.scan().least_bytes()
+    }
+
+    /// Refuses a pass that does not fit beside `held` bytes.
+    pub fn admit(&self, held: u64, context: &Context) -> std::result::Result<(), OverBudget> {
+        let step =
+            || format!("{} over chunks of {:?} in {}", self.purpose, self.calls.spec().chunks, self.calls.place());
+        context.resources.admit(held + self.least_bytes(), step)
+    }
+
+    /// Loads the calls if the streaming mode says so, for a job that holds `held` bytes and may read them again.
+    pub fn load(&mut self, held: u64, repeats: bool, context: &Context) -> Result<()> {
+        let never = self.cohort.streaming == Streaming::Never;
+        if !(never || repeats && self.cohort.streaming == Streaming::Auto) {
+            return Ok(());
+        }
+        let height = self.calls.spec().chunks[0];
+        let mut rows: Vec<usize> =
+            self.rows.iter().flat_map(|rows| rows.start / height..rows.end.div_ceil(height)).collect();
+        rows.dedup();
+        let columns = self.counter.columns();
+        let chunks = || rows.iter().flat_map(|&row| columns.iter().map(move |column| [&[row], &column[..]].concat()));
+        let bytes = self.calls.stored_bytes(chunks())?;
+        let step = || format!("loading {} of calls from {}", ByteSize(bytes), self.calls.place());
+        match context.resources.admit(held + self.least_bytes() + bytes, step) {
+            Err(over) if never => {
+                return Err(OverBudget { remedy: Some("stream them with --streaming auto".into()), ..over }.into());
+            }
+            Ok(()) if never || 8 * bytes <= context.resources.free() => self.calls.load(chunks())?,
+            _ => return Ok(()),
+        }
+        log::debug!("loaded {} of calls", ByteSize(bytes));
+        self.loaded = bytes;
+        Ok(())
+    }
+
+    /// Splits what the budget has left beside `held` bytes: a share for the sites that an analysis keeps as it
+    /// goes, whose number only the calls can tell, and the rest for more threads and longer bands.
+    pub fn room(&self, held: u64, context: &Context) -> Context {
+        let spare = context.resources.free().saturating_sub(held + self.least_bytes());
+        let reading = (spare / 4).min(8 * self.scan().least_bytes() * context.resources.threads as u64);
+        context.holding(held + self.least_bytes() + reading)
+    }
+
+    /// Passes each band to `finish`, on any thread, and what that returns to `merge`, in order.
+    pub fn run<O: Send>(
+        &self,
+        held: u64,
+        context: &Context,
+        finish: impl Fn(Band) -> O + Sync,
+        merge: impl FnMut(O) -> Result<()> + Send,
+    ) -> Result<()> {
+        let mut context = context.holding(held + self.cohort.mask_bytes() + self.loaded);
+        context.band_rows = self.cohort.band_rows.or(context.band_rows);
+        self.scan().run(&context, |cursors, counts| self.band(cursors, counts).map(&finish), merge)
+    }
+
+    fn band(&self, (cursor, cursors): &mut (Cursor, [Cursor; 3]), counts: AlleleCounts) -> Result<Band> {
+        let (Cohort { vcz, spans, fields, .. }, rows) = (self.cohort, &counts.rows);
+        let site = |position: i64| Site { position: position as u64, status: Status::Kept, ancestral: Some(0) };
+        let mut sites: Vec<Site> = cursor.read_integers(&vcz.positions, rows.clone())?.into_iter().map(site).collect();
+        let first = spans.partition_point(|span| span.rows.end <= rows.start);
+        let runs: Vec<_> = (first..spans.partition_point(|span| span.rows.start < rows.end))
+            .map(|span| {
+                (
+                    span,
+                    spans[span].rows.start.max(rows.start) - rows.start
+                        ..spans[span].rows.end.min(rows.end) - rows.start,
+                )
+            })
+            .collect();
+        for (mask, own) in runs.iter().filter_map(|(span, own)| Some((self.cohort.mask(*span)?, own.clone()))) {
+            let mut contains = mask.walk(sites[own.start].position);
+            sites[own].iter_mut().filter(|site| !contains(site.position)).for_each(|site| site.status = Status::Masked);
+        }
+        fields.apply(cursors, rows, &mut sites)?;
+        Ok(Band { sets: counts.ones.len() / rows.len(), sites, runs, counts })
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        if self.loaded > 0 {
+            // Loading nothing reads nothing, and so cannot fail.
+            let _ = self.calls.load(std::iter::empty());
+        }
+    }
+}

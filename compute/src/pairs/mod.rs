@@ -1,0 +1,17 @@
+//! Sums over all pairs of rows of a bit matrix: of sites for linkage, and of individuals for relatedness.
+
+mod correlation;
+mod dosages;
+mod linkage;
+mod measures;
+mod panel;
+mod products;
+mod related;
+
+pub use correlation::Correlation;
+pub use dosages::{Dosages, Genotypes};
+pub use linkage::{LinkageBins, LinkageSums, MOMENTS};
+pub use measures::{Covariance, Measure, Sharing};
+pub use panel::{OwnedCalls, count_bits};
+pub use products::Multiplier;
+pub use related::PairSums;
