@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import twins
-from support import convert, cytearc, random_counts, refusal, table, write_populations, write_vcz
+from support import contents, convert, cytearc, random_counts, refusal, table, write_populations, write_vcz
 
 DOUBLE = Path(__file__).parent / "gpu_double"
 KERNELS = sorted((Path(__file__).parent.parent / "compute/kernels").glob("*.cu"))
@@ -67,7 +67,8 @@ def cohort(tmp_path_factory):
 
 def test_the_doctor_finds_no_difference(double):
     report = cytearc("doctor", "--gpu", "--alleles", "100M", env=double.env()).stdout
-    assert "Test double" in report and "222 inputs" in report and "count_alleles" in report and "nearest" in report
+    assert "Test double" in report and "226 inputs" in report
+    assert all(kernel in report for kernel in ["count_alleles", "nearest", "pair_products"])
     assert (double.counts()[["LZ4", "Zstd", "Deflate"]] > 100).all()
 
 
@@ -111,6 +112,17 @@ def test_the_kernels_equal_their_naive_twins(double, tmp_path, profile):
         [dense.sum(1), (dense > 0).sum(1), 100 * dense[:, 0] / dense.sum(1)],
     )
     np.testing.assert_array_equal(genes[["nCounts", "nCells"]].T, [dense.sum(0), (dense > 0).sum(0)])
+
+
+def test_pairs_and_gathered_haplotypes_are_the_same_on_both_devices(double, gappy, tmp_path):
+    found = {}
+    for device in ["cpu", "gpu"]:
+        options = [*gappy.options, "--device", device]
+        cytearc("scan", *options, "--stats", "pi,fst_wc", "-o", tmp_path / device, env=double.env())
+        found[device] = [table(*job, *options, env=double.env()) for job in [["ibs"], ["r2", "--dosages"], ["grm"]]]
+    assert contents(tmp_path / "gpu") == contents(tmp_path / "cpu")
+    for on_gpu, on_cpu in zip(found["gpu"], found["cpu"], strict=True):
+        pd.testing.assert_frame_equal(on_gpu, on_cpu, check_exact="grm" not in on_cpu, rtol=0, atol=1e-12)
 
 
 def test_real_files_give_the_same_bytes_on_both_devices(double, data, unpack, tmp_path):

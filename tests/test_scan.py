@@ -7,6 +7,7 @@ import moments
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from cohorts import each, made
 from support import contents, convert, cytearc, peak_mebibytes, refusal, write_populations, write_vcz
 
@@ -68,6 +69,42 @@ def test_no_way_of_reading_changes_a_bit(gappy, tmp_path):
     for number, (vcz, options, env) in enumerate(ways):
         assert scan([vcz, "--pops", gappy.pops], tmp_path / f"scan{number}", *options, env=env) == expected, options
         assert cytearc("grm", vcz, *options, env=env).stdout == grm
+
+
+@pytest.mark.parametrize("samples", [42, 70_001])
+def test_a_carrier_index_changes_no_result_even_after_the_calls_change(tmp_path, samples):
+    random = np.random.default_rng(0)
+    calls = (random.random((150, samples, 2), "f4") < random.random((150, 1, 1)) ** 4).astype("i1")
+    for row, allele in enumerate([-1, -2, 2, 3, 127, -1] * 4):
+        calls[row * 3 // 2][random.random((samples, 2)) < [0.02, 0.4, 1][row % 3] ** (1 + row % 2)] = allele
+    labels = np.where(np.arange(samples) < samples // 2, "A", np.resize(["B", "C", ""], samples))
+    cohort, indexed = made(tmp_path, calls, np.arange(150) + 1, labels, chunks=(64, 9999)), tmp_path / "indexed"
+    convert("repack", cohort.vcz, indexed, "--carrier-index")
+
+    def results(vcz):
+        jobs = [["windows", "--size", 1], ["sfs", "--project", 5, "--chunk-bp", 7, "-r", "c0:20-140"]]
+        return [cytearc(*job, vcz, "--pops", cohort.pops).stdout for job in jobs]
+
+    expected = results(cohort.vcz)
+    assert results(indexed) == expected
+    # Were the calls read, this would be an error.
+    chunk = indexed / "call_genotype/c/0/0/0"
+    whole = chunk.read_bytes()
+    chunk.write_bytes(b"junk" + whole[4:])
+    assert results(indexed) == expected
+    chunk.write_bytes(whole)
+
+    for vcz in [cohort.vcz, indexed]:
+        zarr.open_array(vcz / "call_genotype")[70, 5:20] = 1
+    assert results(indexed) == results(cohort.vcz) != expected
+    assert "has changed" in cytearc("windows", indexed).stderr
+    convert("repack", indexed, tmp_path / "again", "--variant-chunk", 50)
+    assert results(tmp_path / "again") == results(cohort.vcz)
+    assert "has changed" not in cytearc("windows", tmp_path / "again").stderr
+    cytearc("verify", tmp_path / "again")
+    page = tmp_path / "again/carrier_index/pages/c/0/0"
+    page.write_bytes(b"junk" + page.read_bytes()[4:])
+    assert "carrier_index/pages/c/0/0 is damaged" in refusal(cytearc, "windows", tmp_path / "again")
 
 
 def test_never_refuses_what_does_not_fit_and_streaming_keeps_to_the_budget(tmp_path):

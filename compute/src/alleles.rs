@@ -72,10 +72,14 @@ impl AlleleCounter {
         let row_len = chunks[1] * chunks[2];
         let mut elements: BTreeMap<[usize; 2], BTreeMap<usize, Vec<usize>>> = BTreeMap::new();
         for (set, samples) in sets.iter().enumerate() {
-            for (sample, slot) in samples.iter().flat_map(|&sample| (0..spec.shape[2]).map(move |slot| (sample, slot)))
-            {
-                let own = elements.entry([sample / chunks[1], slot / chunks[2]]).or_default().entry(set).or_default();
-                own.push(sample % chunks[1] * chunks[2] + slot % chunks[2]);
+            for samples in samples.chunk_by(|left, right| left / chunks[1] == right / chunks[1]) {
+                let column = samples[0] / chunks[1];
+                for slot in 0..spec.shape[2] {
+                    let own = elements.entry([column, slot / chunks[2]]).or_default().entry(set).or_default();
+                    own.extend(
+                        samples.iter().map(|sample| (sample - column * chunks[1]) * chunks[2] + slot % chunks[2]),
+                    );
+                }
             }
         }
         let mut pieces = pieces(gathered, chunks);

@@ -135,3 +135,44 @@ impl Classes {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+    use crate::HaplotypeSet;
+    use crate::haplotypes::Mark;
+
+    #[test]
+    fn classes_equal_those_of_whole_sequences_however_the_sites_are_grouped() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let (len, sites, founders) = (random.usize(1..200), random.usize(1..150), random.usize(1..30));
+            let set = HaplotypeSet::first(&Vec::from_iter(0..len), Some(len));
+            let (rarity, mut haplotypes) = (random.u32(1..300), Haplotypes::new(sites, vec![set.words()]));
+            let mut sequence =
+                || (0..sites).map(|_| if random.u32(..rarity) == 0 { random.i8(-1..4) } else { 0 }).collect();
+            let founders: Vec<Vec<i8>> =
+                std::iter::repeat_with(&mut sequence).take(founders).chain([vec![-1; sites]]).collect();
+            let mut expected = HashMap::new();
+            for bit in 0..len {
+                let own = &founders[random.usize(..founders.len())];
+                *expected.entry(own).or_insert(0) += u32::from(own.iter().any(|&allele| allele >= 0));
+                for (row, &allele) in own.iter().enumerate().filter(|own| *own.1 != 0) {
+                    let mark = [Mark::Missing, Mark::One, Mark::One].get((allele + 1) as usize).copied();
+                    haplotypes.row_mut(row, 0, mark.unwrap_or(Mark::Allele(allele as u64)))[bit / 64] |=
+                        1 << (bit % 64);
+                }
+            }
+            let mut expected: Vec<u32> = expected.into_values().filter(|&size| size > 0).collect();
+            expected.sort_by(|one, other| other.cmp(one));
+
+            let mut parts = vec![Classes::new(set.words()); 3];
+            (0..sites).for_each(|row| parts[random.usize(..3).min(random.usize(..4))].add_site(&haplotypes, row, 0));
+            let mut all = Classes::new(set.words());
+            parts.iter().for_each(|part| all.add(part));
+            assert_eq!(all.sizes(&set.everyone()), expected);
+        }
+    }
+}

@@ -5,6 +5,7 @@
 
 mod alleles;
 mod bits;
+mod carriers;
 mod classes;
 mod eigen;
 mod exact;
@@ -21,6 +22,7 @@ pub mod sparse;
 mod totals;
 
 pub use alleles::{AlleleCounter, AlleleCounts, OtherAllele};
+pub use carriers::CarrierCounter;
 pub use classes::Classes;
 pub use eigen::symmetric_eigen;
 pub use exact::ExactSum;

@@ -39,7 +39,7 @@ pub struct Shape {
     pub band: usize,
 }
 
-impl<K: Kernel> Scan<'_, K> {
+impl<'a, K: Kernel> Scan<'a, K> {
     /// Reduces each band of rows on the context's device, passes its partial to `finish` on the same thread,
     /// and passes what that returns to `merge` in row order.
     ///
@@ -55,14 +55,19 @@ impl<K: Kernel> Scan<'_, K> {
     {
         match gpu::choose(self, context)? {
             Some(plan) => plan.run(self, context, finish, merge),
-            None => self.run_on(
-                self.shape(BAND_CHUNKS, BAND_ROWS, |_| 0, context)?,
-                context,
-                || Ok(Cpu::default()),
-                finish,
-                merge,
-            ),
+            None => self.run_on(self.cpu_shape(context)?, context, || Ok(Cpu::default()), finish, merge),
         }
+    }
+
+    pub(crate) fn cpu_shape(&self, context: &Context) -> Result<Shape> {
+        self.shape(BAND_CHUNKS, BAND_ROWS, |_| 0, context)
+    }
+
+    /// The chunks that it reads for some rows.
+    pub fn chunks(&self, rows: &Range<usize>) -> impl Iterator<Item = Vec<usize>> + use<'a, K> {
+        let (height, columns) = (self.array.spec().chunks[0], self.kernel.columns());
+        (rows.start / height..rows.end.div_ceil(height))
+            .flat_map(move |row| columns.iter().map(move |column| [&[row], &column[..]].concat()))
     }
 
     /// The elements in the chunks that it reads, counting only its rows.
@@ -111,27 +116,39 @@ impl<K: Kernel> Scan<'_, K> {
     /// Like [`run`](Self::run), in this shape and on the back ends that `backend` makes.
     pub fn run_on<B: Backend<K>, S: Default, O: Send>(
         &self,
-        Shape { workers, band }: Shape,
+        shape: Shape,
         context: &Context,
         backend: impl Fn() -> Result<B> + Sync,
         finish: impl Fn(&mut S, K::Partial) -> Result<O> + Sync,
         merge: impl FnMut(O) -> Result<()> + Send,
     ) -> Result<()> {
-        let (spec, bands) = (self.array.spec(), cut(self.rows, band));
+        let reduce = |own: &mut Option<B>, rows, chunks| {
+            let own = match own {
+                Some(own) => own,
+                None => own.insert(backend()?),
+            };
+            own.reduce(self.kernel, self.array, rows, chunks)
+        };
+        self.drive(shape, context, |rows| self.array.stream(self.chunks(rows)), reduce, finish, merge)
+    }
+
+    /// The pass itself: `start` begins the reads of a band, and `reduce` turns them into its partial.
+    pub(crate) fn drive<R, B, S: Default, O: Send>(
+        &self,
+        Shape { workers, band }: Shape,
+        context: &Context,
+        start: impl Fn(&Range<usize>) -> R + Sync,
+        reduce: impl Fn(&mut Option<B>, Range<usize>, R) -> Result<K::Partial> + Sync,
+        finish: impl Fn(&mut S, K::Partial) -> Result<O> + Sync,
+        merge: impl FnMut(O) -> Result<()> + Send,
+    ) -> Result<()> {
+        let bands = cut(self.rows, band);
         context.progress.begin(self.purpose, bands.iter().map(|rows| rows.len() as u64).sum());
         Workers::new(workers).ahead(context.prefetch).map_prefetching(
             bands.into_iter(),
-            |rows| {
-                let chunks = (rows.start / spec.chunks[0]..rows.end.div_ceil(spec.chunks[0]))
-                    .flat_map(|row| self.kernel.columns().iter().map(move |column| [&[row], &column[..]].concat()));
-                (rows, self.array.stream(chunks))
-            },
-            |(own, scratch): &mut (Option<B>, S), (rows, chunks)| {
-                let own = match own {
-                    Some(own) => own,
-                    None => own.insert(backend()?),
-                };
-                let partial = own.reduce(self.kernel, self.array, rows.clone(), chunks)?;
+            |rows| (start(&rows), rows),
+            |(own, scratch): &mut (Option<B>, S), (reads, rows)| {
+                let partial = reduce(own, rows.clone(), reads)?;
                 context.progress.advance(rows.len() as u64);
                 finish(scratch, partial)
             },

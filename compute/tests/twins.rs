@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cytearc_codecs::Compressor;
 use cytearc_codecs::simd::levels;
-use cytearc_compute::{AlleleCounter, Cpu, ExactSum, Kernel, Scan, Shape, Totaller};
+use cytearc_compute::{AlleleCounter, Cpu, ExactSum, HaplotypeSet, Kernel, Scan, Shape, Totaller};
 use cytearc_storage::io::MemoryStore;
 use cytearc_storage::zarr::{Appender, Array, ArraySpec, Attributes, ElementType, Group};
 use cytearc_storage::{Context, DataType, Draft, Element, Numbers, Values, with_element};
@@ -86,9 +86,26 @@ proptest! {
                 *expected.entry((row, set, allele.max(-1))).or_insert(0) += 1;
             }
         }
-        for (name, partials) in partials(&array, &AlleleCounter::new(array.spec(), &sets.each_ref().map(Vec::as_slice), &[]), &rows, band) {
-            let mut found = Vec::new();
+        let second = |set: usize| if ploidy > 1 { sets[set].clone() } else { Vec::new() };
+        let gathered = [HaplotypeSet { samples: [sets[1].clone(), second(2)] }, HaplotypeSet { samples: [sets[3].clone(), second(0)] }];
+        let mut carriers = BTreeMap::new();
+        for (row, (number, set)) in rows.clone().flat_map(|row| gathered.iter().enumerate().map(move |set| (row, set))) {
+            for (slot, (rank, sample)) in (0..2).flat_map(|slot| set.samples[slot].iter().enumerate().map(move |own| (slot, own))) {
+                let (allele, bit) = (calls[(row * samples + sample) * ploidy + slot].max(-1), set.bit(slot, rank));
+                if allele != 0 {
+                    carriers.entry((row, number, allele)).or_insert_with(|| vec![0u64; set.words()])[bit / 64] |= 1 << (bit % 64);
+                }
+            }
+        }
+        for (name, partials) in partials(&array, &AlleleCounter::new(array.spec(), &sets.each_ref().map(Vec::as_slice), &gathered), &rows, band) {
+            let (mut found, mut rows) = (Vec::new(), carriers.iter());
             for counts in partials {
+                for (row, set) in (0..counts.rows.len()).flat_map(|row| [(row, 0), (row, 1)]) {
+                    let (calls, others) = (counts.haplotypes.calls(row, set), counts.haplotypes.others(row, set).map(|(allele, bits)| (allele as i64, bits)));
+                    for (allele, bits) in [(-1, calls.missing), (1, calls.ones)].into_iter().chain(others).filter(|own| !own.1.is_empty()) {
+                        prop_assert_eq!(rows.next(), Some((&(counts.rows.start + row, set, allele), &bits.to_vec())), "{}", name);
+                    }
+                }
                 for (allele, dense) in [(1, &counts.ones), (-1, &counts.missing)] {
                     found.extend(dense.iter().enumerate().filter(|(_, count)| **count > 0).map(|(at, &count)| ((counts.rows.start + at / 4, at % 4, allele), count)));
                 }
@@ -96,7 +113,7 @@ proptest! {
                 found.extend(counts.others.iter().map(|other| ((counts.rows.start + other.row as usize, other.set as usize, other.allele as i64), other.count)));
             }
             found.sort();
-            prop_assert!(found.into_iter().eq(expected.clone()), "{name}");
+            prop_assert!(found.into_iter().eq(expected.clone()) && rows.next().is_none(), "{name}");
         }
     }
 

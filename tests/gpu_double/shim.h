@@ -3,6 +3,7 @@
 // A warp's lanes run from the last to the first. A lane then finds every value that `__shfl_down_sync`
 // takes from a higher one already recorded, and a lane that skips a shuffle is caught.
 #include <cstdlib>
+#include <utility>
 #include <vector>
 
 #define __global__
@@ -23,6 +24,8 @@ template <typename T> T __shfl_down_sync(unsigned, T value, unsigned lanes) {
 template <typename T> T atomicAdd(T* total, T value) { return (*total += value) - value; }
 static float __fmaf_rn(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 static float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+static unsigned atomicOr(unsigned* word, unsigned bits) { return std::exchange(*word, *word | bits); }
+static int __popcll(unsigned long long word) { return __builtin_popcountll(word); }
 static int __popc(unsigned word) { return __builtin_popcount(word); }
 static int __ffs(int word) { return __builtin_ffs(word); }
 static int __ffsll(long long word) { return __builtin_ffsll(word); }

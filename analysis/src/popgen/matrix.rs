@@ -177,3 +177,60 @@ impl HaplotypeMatrix<'_> {
         Garud::new(&classes.sizes(&self.set.everyone()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use cytearc_storage::Draft;
+    use cytearc_storage::io::MemoryStore;
+    use cytearc_storage::vcz::{Contig, Header, Population, Variants, Vcz, VczWriter};
+    use cytearc_storage::zarr::Group;
+
+    use super::*;
+    use crate::popgen::Selection;
+
+    #[test]
+    fn a_subset_keeps_its_order_its_populations_and_its_real_individuals() -> Result<()> {
+        let (store, context) = (Arc::new(MemoryStore::default()), Context::new()?);
+        let header =
+            Header::new(["a", "b", "c", "d"].map(String::from).into(), vec![Contig { name: "1".into(), length: None }]);
+        let mut writer = VczWriter::new(Draft::in_store(store.clone())?, header)?;
+        let genotypes = [[0, 1, 1, 1, 0, 0, 1, 0], [0, 1, 0, 0, 0, 0, 1, 0], [0, -1, 2, 0, 1, 0, 0, 0]].concat();
+        writer.push(&Variants {
+            contig: 0,
+            positions: &[5, 6, 7],
+            alleles: &[&["A", "C"][..]; 3],
+            genotypes: &genotypes,
+            phased: true,
+        })?;
+        writer.finish()?;
+        let vcz = Vcz::new(Group::open_root(store)?)?;
+        let populations = [("odd", vec![1, 3]), ("even", vec![0, 2])]
+            .map(|(name, samples)| Population { name: name.into(), samples });
+        let cohort = Cohort::new(&vcz, Selection { populations: populations.into(), ..Default::default() }, &context)?;
+        assert_eq!(cohort.haplotypes_of(&[1, 3])?, [1, 3, 5, 7]);
+
+        let (matrix, mut alleles) = (cohort.materialize(&[7, 4, 1, 3, 6], &context)?, Vec::new());
+        matrix.for_each_batch(2, |batch| {
+            alleles.extend_from_slice(batch.as_slice::<i8>());
+            Ok(())
+        })?;
+        assert_eq!(alleles, [[0, 1, 1, 1, 0], [0, 1, 0, 1, 0], [0, -1, 2, 0, 0]].concat());
+        assert_eq!(matrix.sample_sets()?, [("odd", vec![0, 2, 3]), ("even", vec![1, 4])]);
+        assert_eq!(matrix.individuals(), [3]);
+        assert_eq!(
+            matrix.garud(),
+            Garud { h1: 7.0 / 25.0, h12: 11.0 / 25.0, h123: 17.0 / 25.0, h2_h1: 3.0 / 7.0, count: 4 }
+        );
+        let mut r2 = Vec::new();
+        matrix.r2(&R2Options::default(), &context)?.run(true, &context, |_, _, values| {
+            r2.extend_from_slice(values);
+            Ok(())
+        })?;
+        assert_eq!(r2, [0.0, 4.0 / 9.0, 4.0 / 9.0, 0.0]);
+        assert!(matrix.r2(&R2Options { dosages: true, ..Default::default() }, &context).is_err());
+        assert!([&[8][..], &[1, 1], &[]].iter().all(|bad| cohort.materialize(bad, &context).is_err()));
+        Ok(())
+    }
+}

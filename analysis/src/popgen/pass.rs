@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use cytearc_compute::{AlleleCounter, AlleleCounts, HaplotypeSet, Kernel, OtherAllele, Scan};
+use cytearc_compute::{AlleleCounter, AlleleCounts, CarrierCounter, HaplotypeSet, OtherAllele, Scan};
 use cytearc_storage::layout::{ByteSize, OverBudget};
+use cytearc_storage::vcz::CarrierIndex;
 use cytearc_storage::zarr::{Array, Cursor};
-use cytearc_storage::{Context, Result};
+use cytearc_storage::{Context, Device, Result};
 
 use super::{Cohort, Streaming};
 
@@ -85,6 +86,8 @@ pub(super) struct Pass<'a> {
     cohort: &'a Cohort<'a>,
     calls: &'a Array,
     counter: AlleleCounter,
+    /// What counts the same alleles faster, if the store has an index and only counts are needed.
+    carriers: Option<CarrierCounter>,
     rows: Vec<Range<usize>>,
     purpose: &'static str,
     finish_bytes: (u64, u64),
@@ -103,7 +106,10 @@ impl<'a> Pass<'a> {
             Counted::Everyone => vec![&everyone],
         };
         let (positions, fields) = (3 * cohort.vcz.positions.spec().chunk_bytes() as u64, cohort.fields.bytes());
+        let only_counts = needs.gathered.is_empty() && cohort.streaming != Streaming::Never;
+        let index = only_counts.then(|| CarrierIndex::open(cohort.vcz)).transpose()?.flatten();
         Ok(Self {
+            carriers: index.map(|index| CarrierCounter::new(index, &calls.spec().shape, &counted)),
             cohort,
             calls,
             counter: AlleleCounter::new(calls.spec(), &counted, &needs.gathered),
@@ -121,7 +127,11 @@ impl<'a> Pass<'a> {
 
     /// The least memory in which it runs.
     pub fn least_bytes(&self) -> u64 {
-        self.cohort.mask_bytes() + self.loaded + self.scan().least_bytes()
+        self.held() + self.scan().least_bytes()
+    }
+
+    fn held(&self) -> u64 {
+        self.cohort.mask_bytes() + self.loaded + self.carriers.as_ref().map_or(0, CarrierCounter::bytes)
     }
 
     /// Refuses a pass that does not fit beside `held` bytes.
@@ -137,12 +147,10 @@ impl<'a> Pass<'a> {
         if !(never || repeats && self.cohort.streaming == Streaming::Auto) {
             return Ok(());
         }
-        let height = self.calls.spec().chunks[0];
-        let mut rows: Vec<usize> =
-            self.rows.iter().flat_map(|rows| rows.start / height..rows.end.div_ceil(height)).collect();
-        rows.dedup();
-        let columns = self.counter.columns();
-        let chunks = || rows.iter().flat_map(|&row| columns.iter().map(move |column| [&[row], &column[..]].concat()));
+        let mut chunks: Vec<_> = self.rows.iter().flat_map(|rows| self.scan().chunks(rows)).collect();
+        chunks.sort_unstable();
+        chunks.dedup();
+        let chunks = || chunks.iter().cloned();
         let bytes = self.calls.stored_bytes(chunks())?;
         let step = || format!("loading {} of calls from {}", ByteSize(bytes), self.calls.place());
         match context.resources.admit(held + self.least_bytes() + bytes, step) {
@@ -173,9 +181,13 @@ impl<'a> Pass<'a> {
         finish: impl Fn(Band) -> O + Sync,
         merge: impl FnMut(O) -> Result<()> + Send,
     ) -> Result<()> {
-        let mut context = context.holding(held + self.cohort.mask_bytes() + self.loaded);
+        let mut context = context.holding(held + self.held());
         context.band_rows = self.cohort.band_rows.or(context.band_rows);
-        self.scan().run(&context, |cursors, counts| self.band(cursors, counts).map(&finish), merge)
+        let finish = |cursors: &mut _, counts| self.band(cursors, counts).map(&finish);
+        match self.carriers.as_ref().filter(|_| context.device != Device::Gpu) {
+            Some(carriers) => carriers.run(&self.scan(), &context, finish, merge),
+            None => self.scan().run(&context, finish, merge),
+        }
     }
 
     fn band(&self, (cursor, cursors): &mut (Cursor, [Cursor; 3]), counts: AlleleCounts) -> Result<Band> {

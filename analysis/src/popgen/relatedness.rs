@@ -69,10 +69,10 @@ fn run<M: Measure>(
     needs.gather(&set);
     needs.bytes.1 = 64 + (8 * set.words()).max(4 * samples / M::RARITY as usize) as u64;
     let mut pass = Pass::new(cohort, needs, "relating samples")?;
-    let multiplier = || Multiplier::new((cohort.variants() * samples * samples) as u64, context);
+    let multiplier = Multiplier::new((cohort.variants() * set.len()) as u64, context)?;
 
     let tile = TILE_VALUES.max(TILE_ROWS * samples);
-    let fixed = PairSums::<M>::bytes(samples, threads, &multiplier()?) + (8 * tile * (3 * threads + 1)) as u64;
+    let fixed = PairSums::<M>::bytes(samples, threads, &multiplier) + (8 * tile * (3 * threads + 1)) as u64;
     let row_bytes = |row: usize| 8 * row as u64 + 48;
     let least = fixed + row_bytes(samples) * block_size.unwrap_or(TILE_ROWS).min(samples) as u64;
     pass.admit(least, context).map_err(|over| match block_size {
@@ -98,7 +98,7 @@ fn run<M: Measure>(
             (bytes, end) = (bytes + row_bytes(end), end + 1);
         }
         log::debug!("relating rows {start} to {end} of {samples}");
-        let mut sums = PairSums::<M>::new(samples, start..end, threads, multiplier()?);
+        let mut sums = PairSums::<M>::new(samples, start..end, threads, &multiplier);
         tally = Tally::default();
         pass.run(
             fixed + bytes,

@@ -57,6 +57,7 @@ impl Gpu {
 
 #[rustfmt::skip]
 impl Lane {
+    pub fn adopt(&self) -> Result<()> { match *self {} }
     pub fn host(&mut self) -> Result<&mut [u8]> { match *self {} }
     pub fn address(&self, _: usize) -> u64 { match *self {} }
     pub fn upload(&mut self, _: Range<usize>) -> Result<()> { match *self {} }

@@ -46,6 +46,11 @@ impl Buffers {
         Ok((Self { lane: gpu.lane(Self::PINNED, used)?, used }, buffers))
     }
 
+    /// Makes them usable on this thread, if another made them.
+    pub fn adopt(&self) -> Result<()> {
+        self.lane.adopt()
+    }
+
     /// A buffer's address on the card.
     pub fn address(&self, buffer: &Buffer) -> u64 {
         assert!(buffer.0.end <= self.used);

@@ -10,7 +10,7 @@ use cytearc_storage::zarr::Array;
 use cytearc_storage::{Context, Device, Draft, Error, Result};
 
 use super::example::Size;
-use super::{GpuKernel, Plan, failure, search};
+use super::{GpuKernel, Plan, failure, products, search};
 use crate::graph::team::Team;
 use crate::{AlleleCounter, Cpu, Scan, Totaller};
 
@@ -88,13 +88,14 @@ pub(super) fn check_first_use<K: GpuKernel>(array: &Array, context: &Context) ->
 /// Returns the number of inputs.
 pub fn check_all(context: &Context) -> Result<usize> {
     let checks = [check::<AlleleCounter>, check::<Totaller>];
-    let count = checks.len() * COMPRESSORS.len() * SEEDS as usize + search::SEEDS as usize;
+    let count = checks.len() * COMPRESSORS.len() * SEEDS as usize + (search::SEEDS + products::SEEDS) as usize;
     context.progress.begin("checking the GPU", count as u64);
     for (check, compressor) in checks.into_iter().flat_map(|check| COMPRESSORS.map(|compressor| (check, compressor))) {
         (0..SEEDS).try_for_each(|seed| check(seed, compressor, context).map(|()| context.progress.advance(1)))?;
     }
     let team = Team::new(context, 0, 0, || "checking the GPU".into())?;
     (0..search::SEEDS).try_for_each(|seed| search::check(seed, team, context).map(|()| context.progress.advance(1)))?;
+    (0..products::SEEDS).try_for_each(|seed| products::check(seed).map(|()| context.progress.advance(1)))?;
     Ok(count)
 }
 
@@ -110,15 +111,17 @@ pub struct Timing {
 }
 
 /// Times every kernel on both devices, over stores in the spill folder, and fails on any difference.
-/// The genotypes are about `alleles` in all, the counts a fiftieth of that, and the points a 200,000th.
+/// The genotypes are about `alleles` in all, the counts a fiftieth of that, the points a 200,000th and the
+/// related samples a millionth.
 pub fn time_all(alleles: usize, context: &Context) -> Result<Vec<Timing>> {
-    Ok(vec![
+    let scans = [
         time::<AlleleCounter>(alleles, Compressor::BLOSC_LZ4, context)?,
         time::<AlleleCounter>(alleles, Compressor::BLOSC_ZSTD, context)?,
         time::<Totaller>(alleles / 50, Compressor::BLOSC_LZ4, context)?,
         time::<Totaller>(alleles / 50, Compressor::Zstd, context)?,
         search::time(alleles / 200_000, context)?,
-    ])
+    ];
+    Ok(scans.into_iter().chain(products::time(alleles / 1_000_000, context)?).collect())
 }
 
 fn time<K: GpuKernel>(elements: usize, compressor: Compressor, context: &Context) -> Result<Timing> {

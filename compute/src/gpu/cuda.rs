@@ -153,7 +153,15 @@ pub(super) struct Lane {
     busy: bool,
 }
 
+// SAFETY: it owns its buffers, and the driver's calls may come from any thread on which its context is current.
+unsafe impl Send for Lane {}
+
 impl Lane {
+    /// Makes it usable on this thread, if another made it.
+    pub fn adopt(&self) -> Result<()> {
+        self.stream.context().bind_to_thread().map_err(failed("use the card from a thread"))
+    }
+
     /// The pinned buffer, once all queued work is done.
     pub fn host(&mut self) -> Result<&mut [u8]> {
         if self.busy {

@@ -12,6 +12,7 @@ mod check;
 mod cuda;
 mod example;
 mod plan;
+mod products;
 mod search;
 mod totals;
 
@@ -22,6 +23,7 @@ pub use cuda::{Card, Gpu, card, driver_version, nvcomp_version};
 use cytearc_storage::Error;
 pub use example::{Example, Size};
 pub(crate) use plan::{Plan, choose};
+pub(crate) use products::CardProducts;
 pub(crate) use search::Proposer;
 
 use crate::Kernel;

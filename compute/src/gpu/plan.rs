@@ -18,6 +18,8 @@ const LEAST_LOAD: usize = 1 << 20;
 const LEAST_DECODED: usize = 4 << 20;
 /// The most rows in a band, which should be several batches.
 const BAND_ROWS: usize = 1 << 17;
+/// The most output for the rows of a band.
+const OUTPUT_BYTES: usize = 64 << 20;
 
 /// How a scan uses the GPU.
 #[derive(Clone, Copy)]
@@ -92,7 +94,8 @@ impl Plan {
         let constants = 4 * kernel.constants().len();
         // A batch also keeps the chunks that it was packed from, which are about its load again.
         let pinned = |load: usize, rows: usize| 2 * (constants + 2 * load + kernel.output_bytes(rows)) as u64;
-        let mut shape = scan.shape(usize::MAX, BAND_ROWS, |rows| pinned(LEAST_LOAD, rows), context)?;
+        let band_rows = (OUTPUT_BYTES / (kernel.output_bytes(1) - kernel.output_bytes(0)).max(1)).clamp(1, BAND_ROWS);
+        let mut shape = scan.shape(usize::MAX, band_rows, |rows| pinned(LEAST_LOAD, rows), context)?;
         let spare = (context.resources.free() / shape.workers as u64)
             .saturating_sub(scan.worker_bytes(shape.band) + pinned(0, shape.band));
         let band_bytes = 2 * shape.band.next_multiple_of(spec.chunks[0]) / spec.chunks[0]

@@ -7,7 +7,7 @@ use cytearc_storage::{Context, Result};
 use fearless_simd::{dispatch, f64x8, prelude::*};
 
 use super::panel::{Crossed, Panel};
-use super::products::{STRIP, Tile};
+use super::products::STRIP;
 use super::{Genotypes, Multiplier};
 use crate::haplotypes::first_bits;
 use crate::{Calls, HaplotypeSet};
@@ -61,10 +61,10 @@ impl Correlation {
         context: &Context,
         mut sink: impl FnMut(Range<usize>, Range<usize>, &[f64]) -> Result<()> + Send,
     ) -> Result<()> {
-        let multiplier = Multiplier::new((self.len * self.len * 64 * self.columns.len()) as u64, context)?;
+        let multiplier = Multiplier::new((self.len * 64 * self.values * self.columns.len()) as u64, context)?;
         let (batch, planes) = (multiplier.batch(), self.values + 1);
         // Its own rows, two bands that wait their turn, and the sink's copy.
-        let each = 4 * 8 * STRIP * batch * self.len + planes * planes * batch * batch * size_of::<Tile>();
+        let each = 4 * 8 * STRIP * batch * self.len + multiplier.bytes(planes * planes);
         let step = || format!("correlating {} sites", self.len);
         let workers = context.resources.workers_for(self.bytes(), each as u64, step)?;
         let panels: Vec<&Panel> = self.panels.iter().collect();

@@ -56,7 +56,7 @@ impl Genotypes {
 pub(super) const MISSING: usize = 2;
 
 /// The standardised dosage of each state at a site.
-pub(super) type Scores = [f64; 4];
+pub(crate) type Scores = [f64; 4];
 
 pub(super) enum Carriers {
     /// Where they are in the list, each as its sample times four plus its state.

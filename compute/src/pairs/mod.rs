@@ -3,15 +3,21 @@
 mod correlation;
 mod dosages;
 mod linkage;
+mod lookups;
 mod measures;
 mod panel;
 mod products;
 mod related;
 
 pub use correlation::Correlation;
+pub(crate) use dosages::Scores;
 pub use dosages::{Dosages, Genotypes};
 pub use linkage::{LinkageBins, LinkageSums, MOMENTS};
 pub use measures::{Covariance, Measure, Sharing};
 pub use panel::{OwnedCalls, count_bits};
 pub use products::Multiplier;
+pub(crate) use products::{Across, STRIP, Strip, Tile};
 pub use related::PairSums;
+
+#[cfg(test)]
+mod tests;

@@ -5,6 +5,8 @@ use cytearc_codecs::simd::{Level, chosen};
 use cytearc_storage::{Context, Result};
 use fearless_simd::{dispatch, prelude::*, u64x8};
 
+use crate::gpu::CardProducts;
+
 /// The rows in a strip.
 pub(crate) const STRIP: usize = 32;
 /// The words of two strips that stay in the first cache together.
@@ -34,27 +36,36 @@ pub(crate) type Tile = [Across; STRIP];
 /// Multiplies bit matrices on the device that a context asks for.
 pub struct Multiplier {
     pub(crate) level: Level,
+    pub(crate) card: Option<CardProducts>,
 }
 
 impl Multiplier {
-    /// A multiplier for a job of about this many products of two bits.
-    pub fn new(_bits: u64, _context: &Context) -> Result<Self> {
-        Ok(Self::on_cpu(chosen().1))
+    /// A multiplier for a job on about this many `alleles`.
+    pub fn new(alleles: u64, context: &Context) -> Result<Self> {
+        Ok(Self { level: chosen().1, card: CardProducts::choose(alleles, context)? })
     }
 
     /// A multiplier that uses the given SIMD level.
     pub fn on_cpu(level: Level) -> Self {
-        Self { level }
+        Self { level, card: None }
     }
 
-    /// The strips that it likes to get on each side.
+    /// The most strips that it takes on each side.
     pub(crate) fn batch(&self) -> usize {
-        1
+        if self.card.is_some() { CardProducts::BATCH } else { 1 }
+    }
+
+    /// Its memory, with this many batches of tiles.
+    pub(crate) fn bytes(&self, batches: usize) -> usize {
+        batches * self.batch().pow(2) * size_of::<Tile>() + self.card.as_ref().map_or(0, |_| CardProducts::BYTES)
     }
 
     /// Sets `out` to the product of each of `left` with each of `right`, in C order.
     pub(crate) fn multiply(&self, left: &[&Strip], right: &[&Strip], out: &mut Vec<Tile>) -> Result<()> {
         out.resize(left.len() * right.len(), [Across::ZERO; STRIP]);
+        if let Some(card) = &self.card {
+            return card.multiply([left, right], None, out);
+        }
         let pairs = left.iter().flat_map(|left| right.iter().map(move |right| (left, right)));
         for (tile, (left, right)) in out.iter_mut().zip(pairs) {
             dispatch!(self.level, simd => multiply(simd, left, right, tile));

@@ -12,7 +12,7 @@ use cytearc_storage::spill::sizes_to_offsets;
 use fearless_simd::{Simd, dispatch};
 
 use super::dosages::{Carriers, Scores};
-use super::products::{Across, STRIP, Tile, transpose};
+use super::products::{Across, STRIP, transpose};
 use super::{Dosages, Measure, Multiplier};
 use crate::Calls;
 
@@ -36,8 +36,8 @@ pub struct Rows<'a, C> {
 }
 
 /// The sums of some rows of the matrix.
-pub struct PairSums<M: Measure> {
-    multiplier: Multiplier,
+pub struct PairSums<'a, M: Measure> {
+    multiplier: &'a Multiplier,
     threads: usize,
     samples: usize,
     first: usize,
@@ -58,7 +58,7 @@ fn most_listed(samples: usize) -> usize {
     LISTED.max(LISTED_EACH * samples)
 }
 
-impl<M: Measure> PairSums<M> {
+impl<'a, M: Measure> PairSums<'a, M> {
     /// Adds a site's `calls`, of both alleles of `samples`, to a batch. Returns whether the site counts.
     pub fn prepare(batch: &mut Dosages, calls: Calls, samples: usize) -> bool {
         batch.push(calls, samples, M::RARITY, M::KEEPS_ALL) || M::KEEPS_ALL
@@ -67,12 +67,12 @@ impl<M: Measure> PairSums<M> {
     /// The memory that it takes besides eight bytes for each cell.
     pub fn bytes(samples: usize, threads: usize, multiplier: &Multiplier) -> u64 {
         let waiting = (most_listed(samples) + samples) * (12 + size_of::<(Scores, usize)>());
-        let each = (1 << 20) + 4 * multiplier.batch().pow(2) * size_of::<Tile>();
-        (waiting + samples.next_multiple_of(64) * (M::TILE_COPIES * TILE_SITES / 4 + 96) + threads * each) as u64
+        let working = (threads << 20) + multiplier.bytes(3 * threads);
+        (waiting + samples.next_multiple_of(64) * (M::TILE_COPIES * TILE_SITES / 4 + 96) + working) as u64
     }
 
     /// Zeros for these `rows` of the matrix of `samples`.
-    pub fn new(samples: usize, rows: Range<usize>, threads: usize, multiplier: Multiplier) -> Self {
+    pub fn new(samples: usize, rows: Range<usize>, threads: usize, multiplier: &'a Multiplier) -> Self {
         let zero = M::Cell::default();
         Self {
             multiplier,
@@ -203,7 +203,7 @@ impl<M: Measure> PairSums<M> {
         let lost =
             self.strips.iter().flatten().flat_map(|across| across.0).fold(0, |lost, word| lost | word >> 1 & !word);
         let sites = CommonSites { strips: &self.strips, scores: &self.common, has_missing: lost & (u64::MAX / 3) != 0 };
-        M::add_common(&sites, &self.multiplier, self.threads, Rows { first: self.first, cells: &mut self.cells })?;
+        M::add_common(&sites, self.multiplier, self.threads, Rows { first: self.first, cells: &mut self.cells })?;
         self.common.clear();
         self.strips.iter_mut().for_each(Vec::clear);
         Ok(())

@@ -5,10 +5,14 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use cytearc_storage::io::write_behind;
 use cytearc_storage::table::Field;
 use cytearc_storage::{Context, DataType, Error, Numbers, Result, Values};
 
 use super::{OutputFile, TableWriter, npy};
+
+/// The bytes of whole rows after which they are sent on to the disk.
+const BEHIND_BYTES: usize = 16 << 20;
 
 /// A NumPy array of one or two axes, whose parts may come in any order.
 pub struct ArrayFile {
@@ -34,6 +38,12 @@ impl ArrayFile {
         for (bytes, row) in elements.chunks(run.max(1)).zip(first_row..) {
             let at = self.header_bytes + size * (row * self.width + columns.start);
             self.file.file().write_all_at(bytes, at as u64).map_err(|error| self.file.failed(error))?;
+        }
+        let written = |rows: usize| rows * self.width * size / BEHIND_BYTES;
+        if columns.len() == self.width
+            && written(first_row) != written(first_row + elements.len() / size / self.width.max(1))
+        {
+            write_behind(self.file.file());
         }
         Ok(())
     }

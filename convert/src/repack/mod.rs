@@ -11,7 +11,7 @@ use std::path::Path;
 
 use cytearc_storage::counts::CountStore;
 use cytearc_storage::io::join;
-use cytearc_storage::vcz::{Layout, Vcz};
+use cytearc_storage::vcz::{CarrierIndex, Layout, Vcz};
 use cytearc_storage::zarr::Group;
 use cytearc_storage::{Absent, Context, Draft, Error, Policy, Profile, Result};
 pub use part::{VczSubsetOptions, subset_vcz};
@@ -23,6 +23,8 @@ pub struct RepackOptions {
     pub layout: Layout,
     /// For a count store, the layout. By default it is the usual one, halved until it fits the budget.
     pub policy: Option<Policy>,
+    /// For a VCZ, whether to add a carrier index. One that it has is always made anew.
+    pub carrier_index: bool,
     /// Whether a store that is at the output is replaced. That may be the input itself.
     pub overwrite: bool,
 }
@@ -35,6 +37,9 @@ pub fn repack(input: &Path, output: &Path, options: &RepackOptions, context: &Co
         false if !Vcz::is_at(&root)? => Some("it is neither a count store nor a VCZ: check the path"),
         true if options.layout != (Layout { profile: options.layout.profile, ..Layout::default() }) => {
             Some("it is a count store: set its chunks with --unit-bytes and --chunk-bytes")
+        }
+        true if options.carrier_index => {
+            Some("it is a count store, and only a VCZ has carriers: leave out --carrier-index")
         }
         false if options.policy.is_some() => {
             Some("it is a VCZ: set its chunks with --variant-chunk and --sample-chunk")
@@ -50,7 +55,14 @@ pub fn repack(input: &Path, output: &Path, options: &RepackOptions, context: &Co
     let profile = Profile::resolve(options.layout.profile, draft.store().location())?;
     let rewritten = match is_counts {
         true => counts::repack(&CountStore::new(root.clone())?, &draft, profile, options.policy, context)?,
-        false => vcz::repack(&Vcz::new(root.clone())?, &Default::default(), &mut draft, options.layout, context)?,
+        false => vcz::repack(
+            &Vcz::new(root.clone())?,
+            &Default::default(),
+            &mut draft,
+            options.layout,
+            options.carrier_index,
+            context,
+        )?,
     };
     copy_rest(&root, "", &rewritten, &draft)?;
     warn_of_absent_chunks(&root, &rewritten)?;
@@ -69,8 +81,11 @@ struct Rewritten {
 
 /// The copy stores every chunk, so this is the last chance to notice a lost one.
 fn warn_of_absent_chunks(root: &Group, rewritten: &Rewritten) -> Result<()> {
-    let is_derived =
-        |path: &str| path == "region_index" || path.ends_with("/countsT") || path.contains("/countSummaries/");
+    let is_derived = |path: &str| {
+        ["region_index", CarrierIndex::GROUP].contains(&path)
+            || path.ends_with("/countsT")
+            || path.contains("/countSummaries/")
+    };
     let mut absent = Vec::new();
     for path in rewritten.arrays.iter().filter(|path| !is_derived(path)) {
         absent.extend(Absent::of(&root.array(path)?)?);

@@ -64,7 +64,7 @@ pub fn subset_vcz(input: &Path, output: &Path, options: &VczSubsetOptions, conte
     }
 
     let mut draft = draft_from(&[input], output, options.overwrite, context)?;
-    let rewritten = vcz::repack(&vcz, &part, &mut draft, options.layout, context)?;
+    let rewritten = vcz::repack(&vcz, &part, &mut draft, options.layout, false, context)?;
     warn_of_absent_chunks(&vcz.root, &rewritten)?;
     vcz.root.store().check_unchanged()?;
     draft.commit(vcz.root.attributes.clone())?;

@@ -1,6 +1,6 @@
 use cytearc_codecs::Compressor;
 use cytearc_storage::table::bands;
-use cytearc_storage::vcz::{Layout, RegionIndex, Vcz};
+use cytearc_storage::vcz::{CarrierIndex, Layout, RegionIndex, Vcz};
 use cytearc_storage::zarr::{Array, ArraySpec, Cursor, ElementType, Group, Node};
 use cytearc_storage::{Context, Draft, Error, Result};
 
@@ -8,7 +8,14 @@ use super::part::Part;
 use super::picked::{self, Runs};
 use super::{Rewritten, array};
 
-pub(super) fn repack(vcz: &Vcz, part: &Part, draft: &mut Draft, asked: Layout, context: &Context) -> Result<Rewritten> {
+pub(super) fn repack(
+    vcz: &Vcz,
+    part: &Part,
+    draft: &mut Draft,
+    asked: Layout,
+    adds_index: bool,
+    context: &Context,
+) -> Result<Rewritten> {
     let old = vcz.calls().map_or(vcz.positions.spec(), Array::spec);
     let keeps_shards = asked == Layout { profile: asked.profile, ..Layout::default() };
     let old_shard =
@@ -42,6 +49,23 @@ pub(super) fn repack(vcz: &Vcz, part: &Part, draft: &mut Draft, asked: Layout, c
     }
     index.write(draft, compressor)?;
     repack.rewritten.arrays.insert("region_index".into());
+
+    // So is the carrier index, where the store had one.
+    repack.rewritten.arrays.insert(CarrierIndex::GROUP.into());
+    if adds_index || vcz.root.find_group(CarrierIndex::GROUP)?.is_some() {
+        let calls = written("call_genotype")?;
+        match (&calls, calls.as_ref().map_or(Some("it needs calls"), |calls| CarrierIndex::refusal(calls))) {
+            (Some(calls), None) => CarrierIndex::write(draft, calls, context)?,
+            (_, Some(reason)) if !adds_index => log::warn!("the carrier index is left out, as {reason}"),
+            (_, reason) => {
+                let problem = format!(
+                    "there can be no carrier index, as {}: leave out --carrier-index",
+                    reason.unwrap_or_default()
+                );
+                return Err(Error::invalid(draft.store().location(), problem));
+            }
+        }
+    }
     Ok(repack.rewritten)
 }
 
@@ -59,7 +83,7 @@ impl Repack<'_> {
         for name in group.names()? {
             match group.child(&name)? {
                 Some(Node::Array(array)) if array.path() != "region_index" => self.array(&array)?,
-                Some(Node::Group(child)) => {
+                Some(Node::Group(child)) if child.path() != CarrierIndex::GROUP => {
                     self.group(&child)?;
                     self.draft.write_group(child.path(), child.attributes.clone())?;
                     self.rewritten.groups.insert(child.path().into());

@@ -192,3 +192,12 @@ fn handle<T: Any + Send + Sync>(store: &dyn Store, object: &Object, range: &Rang
     }
     Ok(object.handle.clone().downcast().expect("an object is read by the store that opened it"))
 }
+
+/// Starts writing a file's pages to the disk, and lets go of those that already are. Called as a large output grows,
+/// it keeps that from crowding the page cache, and leaves little for the last sync.
+pub fn write_behind(file: &std::fs::File) {
+    // It is only advice, so a refusal does not matter.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+    let _ = file;
+}

@@ -23,12 +23,14 @@
 //! # Ok::<(), cytearc_storage::Error>(())
 //! ```
 
+mod carriers;
 mod index;
 mod layout;
 mod region_index;
 mod store;
 mod writer;
 
+pub use carriers::{CarrierIndex, Container};
 pub use index::{Region, Span, VariantIndex};
 pub use layout::{Axis, Layout};
 pub use region_index::RegionIndex;

@@ -130,6 +130,24 @@ impl Array {
         ChunkStream::new(self, Box::new(chunks))
     }
 
+    /// The last four bytes of each of these chunks, which are its crc32c if it has one, or `None` if it is absent.
+    pub(crate) fn stored_checksums(&self, chunks: &[Vec<usize>]) -> Result<Vec<Option<u32>>> {
+        const OPEN_FILES: usize = 32;
+        let mut checksums = Vec::new();
+        for chunks in chunks.chunks(OPEN_FILES) {
+            let found = chunks.iter().map(|at| self.find(at)).collect::<Result<Vec<_>>>()?;
+            let ends =
+                found.iter().flatten().map(|(object, range)| (object.clone(), range.end.saturating_sub(4)..range.end));
+            let mut ends = self.store.start_reads(ends.collect())?.wait()?.into_iter();
+            checksums.extend(
+                found
+                    .iter()
+                    .map(|found| Some(u32::from_le_bytes(*found.as_ref().and_then(|_| ends.next())?.first_chunk()?))),
+            );
+        }
+        Ok(checksums)
+    }
+
     /// About the memory that [`load`](Self::load) takes for these chunks. None is read.
     pub fn stored_bytes(&self, chunks: impl Iterator<Item = Vec<usize>>) -> Result<u64> {
         const ENTRY_BYTES: u64 = 200;

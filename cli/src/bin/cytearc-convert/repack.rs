@@ -13,6 +13,9 @@ pub struct Options {
     input: PathBuf,
     /// The store to create; with --overwrite it may be the input
     output: PathBuf,
+    /// For a VCZ, add an index of carriers, from which `windows` and `sfs` count several times faster
+    #[arg(long)]
+    carrier_index: bool,
     #[command(flatten)]
     policy: PolicyOptions,
     #[command(flatten)]
@@ -20,11 +23,16 @@ pub struct Options {
 }
 
 pub fn run(options: Options, common: &Common, context: &Context) -> Result<()> {
-    let Options { input, output, policy, layout } = options;
+    let Options { input, output, carrier_index, policy, layout } = options;
     repack(
         &input,
         &output,
-        &RepackOptions { layout: layout.layout(common), policy: policy.policy()?, overwrite: common.overwrite },
+        &RepackOptions {
+            layout: layout.layout(common),
+            policy: policy.policy()?,
+            carrier_index,
+            overwrite: common.overwrite,
+        },
         context,
     )?;
     log::info!("wrote {}", output.display());

@@ -61,5 +61,7 @@ pub fn run(options: &Options, context: &Context) -> Result<()> {
         print(format!("{kernel:14} {codecs:30} {:10.2} {cpu_seconds:9.3} {gpu_seconds:9.3}", elements as f64 / 1e9))?;
     }
     print("\nIf the GPU won, set CYTEARC_GPU_FROM to that many elements, and --device auto takes it from there up.")?;
-    print("For `nearest`, set CYTEARC_GPU_POINTS_FROM to that many points.")
+    print(
+        "For `nearest`, set CYTEARC_GPU_POINTS_FROM to that many points; for `pair_products`, CYTEARC_GPU_PAIRS_FROM.",
+    )
 }

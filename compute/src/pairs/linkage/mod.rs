@@ -10,7 +10,7 @@ use cytearc_storage::{Context, Result};
 use fearless_simd::{dispatch, f64x8, prelude::*};
 
 use super::panel::{Crossed, Panel, Product};
-use super::products::{STRIP, Tile};
+use super::products::STRIP;
 use super::{Multiplier, OwnedCalls};
 use crate::HaplotypeSet;
 
@@ -77,9 +77,9 @@ impl LinkageBins {
 
     /// The memory that it takes with the sites that it holds now.
     pub fn bytes(&self) -> u64 {
-        let batch = self.multiplier.batch();
-        let each = batch * (8 * batch * size_of::<Tile>() + 11 * size_of_val(&self.sums[..]));
-        self.bytes + (each * self.context.resources.threads) as u64
+        let (threads, lanes) =
+            (self.context.resources.threads, 11 * self.multiplier.batch() * size_of_val(&self.sums[..]));
+        self.bytes + (threads * lanes + self.multiplier.bytes(8 * threads)) as u64
     }
 
     /// Adds the next site, with its calls in each population.
