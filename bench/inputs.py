@@ -111,14 +111,15 @@ def panel(folder: Path) -> Path:
     return genotypes(folder, "panel", 1_250, 5_000_000)
 
 
-def chromosome(folder: Path) -> Path:
-    """The cohort's chunks over and over, to the 11.6 million variants of a biobank's chromosome 15."""
-    path, variants = folder / "chr15.vcz", 11_600_000
+def chromosome(folder: Path, name: str = "chr15", copies: int = 0) -> Path:
+    """The cohort's chunks over and over: so many times, or to the 11.6 million variants of a biobank's chr15."""
+    path = folder / f"{name}.vcz"
     if not path.exists():
         source = cohort(folder)
         calls, positions = (zarr.open_array(source / name) for name in ["call_genotype", "variant_position"])
         rows = calls.chunks[0]
         whole_chunks = calls.shape[0] // rows
+        variants = copies * whole_chunks * rows or 11_600_000
         group = zarr.open_group(path, mode="w", zarr_format=2)
         repeated: Any = np.resize(np.diff(positions[: whole_chunks * rows], prepend=0), variants).cumsum(dtype="i4")
         for name, values in [("variant_position", repeated), ("variant_contig", repeated * 0)]:

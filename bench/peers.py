@@ -36,6 +36,18 @@ def cytearc_import_text(source: str, store: str) -> Job:
     return job
 
 
+def moments_ld(vcf: str, pops: str, bins: str, output: str) -> Job:
+    import moments.LD
+    import numpy as np
+
+    def job() -> None:
+        options = {"pop_file": pops, "pops": ["AFR", "EUR"], "use_genotypes": False, "report": False}
+        edges = [int(edge) for edge in bins.split(",")]
+        np.save(output, moments.LD.Parsing.compute_ld_statistics(vcf, bp_bins=edges, **options)["sums"][:-1])
+
+    return job
+
+
 def cytearc_pipeline(store: str) -> Job:
     import cytearc
 

@@ -15,6 +15,7 @@ import inputs
 import numpy as np
 import pandas as pd
 import pipeline
+import popgen
 import reshape
 import zarr
 from measure import PROGRAMS, ROOT, Cost, evict, files, megabytes, ours, peer, publish, run
@@ -158,6 +159,7 @@ RACES = {
     "reshape": reshape.race,
     "vcf": race_vcf,
     "windows": race_windows,
+    **popgen.RACES,
     "io": race_io,
     "policy": race_policy,
 }

@@ -146,8 +146,8 @@ fn relate<M: Measure>(
 pub(super) fn check(seed: u64) -> Result<()> {
     let (samples, sites, words) =
         [(70, 150, 3), (1100, 40, RUN + 1), (33, 2100, 1), (2, 9, 2 * RUN)][(seed % SEEDS) as usize];
-    relate::<Covariance>(samples, sites, samples.min(90), seed % 2 == 0, 2)?;
-    relate::<Sharing>(samples, sites, samples.min(90), seed % 2 == 0, 2)?;
+    relate::<Covariance>(samples, sites, samples.min(90), seed.is_multiple_of(2), 2)?;
+    relate::<Sharing>(samples, sites, samples.min(90), seed.is_multiple_of(2), 2)?;
     let mut random = fastrand::Rng::with_seed(seed);
     let mut strip = || (0..words).map(|_| Across([(); STRIP].map(|()| random.u64(..)))).collect::<Vec<_>>();
     let (strips, mut tiles) = ([strip(), strip(), strip(), strip()], [Vec::new(), Vec::new()]);
