@@ -156,6 +156,56 @@ def harmonypy(inputs: str, corrected: str) -> Job:
     return lambda: np.save(corrected, run_harmony(points, batches, ["batch"], verbose=False).Z_corr)
 
 
+def cytearc_joins(store: str, saved: str) -> Job:
+    """WNN, SNN and t-SNE from CyteArc's own graphs of RNA and ADT. Their times are saved with the results."""
+    import cytearc
+    import numpy as np
+
+    cytearc.configure_output(level="ERROR", progress=False)
+    data = cytearc.DataStore(store, default_assay="RNA")
+    run = data.pipeline.run(
+        label="race", **dict.fromkeys(["cell_cycle", "umap", "paris", "doublets", "markers"], False)
+    )
+    proteins = data.features.normalize(run["analysis_cell_selection"], data.features.universe(from_assay="ADT"))
+    neighbors = data.graph.neighbors(data.graph.ann_index(data.reduction.pca(proteins)))
+    graph, start = data.graph.connectivity(neighbors), data.embeddings.initialization(run["pca"])
+    join = partial(data.integration.modalities, invalidate_cache=True)
+    calls: dict[str, tuple[Job, int, str]] = {
+        "wnn": (partial(join, [run["neighbors"], neighbors]), 4, "modality_weights"),
+        "snn": (partial(join, [run["connectivity_map"], graph], method="snn"), 4, "weights"),
+        "tsne": (partial(data.embeddings.tsne, run["connectivity_map"], start, verbose=False), 1, "values"),
+    }
+
+    def job() -> None:
+        arrays = {}
+        for name, (call, repeats, array) in calls.items():
+            seconds = []
+            for _ in range(repeats):
+                began, result = time.perf_counter(), call()
+                seconds.append(time.perf_counter() - began)
+            # The first of several compiles the code.
+            arrays |= {name: data.artifacts.load(result)[array][:], f"{name} seconds": np.median(seconds[-3:])}
+        np.savez(saved, **arrays)
+
+    return job
+
+
+def opentsne(inputs: str, saved: str) -> Job:
+    """On two threads, with the graph, start, steps and exaggeration of our run."""
+    import numpy as np
+    import openTSNE
+    from scipy import sparse
+
+    given = np.load(inputs)
+    cells, k = given["neighbors"].shape
+    weights = given["weights"] / given["weights"].sum(axis=1, keepdims=True)
+    graph = sparse.csr_matrix((weights.ravel(), given["neighbors"].ravel(), np.arange(cells + 1) * k), dtype="f8")
+    affinities = openTSNE.affinity.PrecomputedAffinities(graph + graph.T)
+    start = openTSNE.initialization.rescale(given["pca"][:, :2].astype("f8"))
+    fit = openTSNE.TSNE(early_exaggeration_iter=200, early_exaggeration=10, n_iter=300, n_jobs=2).fit
+    return lambda: np.save(saved, np.asarray(fit(affinities=affinities, initialization=start)))
+
+
 def vcf2zarr(source: str, store: str) -> Job:
     import bio2zarr.vcf
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import formats
 import harmony
 import inputs
+import integration
 import numpy as np
 import pandas as pd
 import pipeline
@@ -157,6 +158,7 @@ RACES = {
     **pipeline.RACES,
     "harmony": harmony.race,
     "reshape": reshape.race,
+    "integration": integration.race,
     "vcf": race_vcf,
     "windows": race_windows,
     **popgen.RACES,

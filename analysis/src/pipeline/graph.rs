@@ -1,7 +1,7 @@
 //! The stages from coordinates to a graph and its layout.
 
-use cytearc_compute::graph::{Centres, Connectivity, Graph, Index, KMeans, Neighbours, Points, Search, Umap};
-use cytearc_storage::Result;
+use cytearc_compute::graph::{Centres, Connectivity, Graph, Index, KMeans, Neighbours, Points, Search, Tsne, Umap};
+use cytearc_storage::{Context, Result};
 use serde_json::json;
 
 use super::{Output, Plan, Stage, Work};
@@ -106,16 +106,35 @@ impl Plan<'_> {
 
     /// Adds a UMAP of a graph.
     pub fn umap(&mut self, graph: &Output, centres: &Output, umap: &Umap) -> Output {
-        let cells = self.cells();
-        let stage = Stage::new("umap", umap)
+        let (stage, bytes, umap) = (Stage::new("umap", umap), umap.bytes(self.cells(), graph.width), umap.clone());
+        self.lay_out(stage, bytes, umap.dims, [graph, centres], move |graph, start, context| {
+            umap.run(graph, start, context)
+        })
+    }
+
+    /// Adds a t-SNE of a graph.
+    pub fn tsne(&mut self, graph: &Output, centres: &Output, tsne: &Tsne) -> Output {
+        let (stage, bytes, tsne) = (Stage::new("tsne", tsne), tsne.bytes(self.cells(), graph.width), tsne.clone());
+        self.lay_out(stage, bytes, 2, [graph, centres], move |graph, start, context| tsne.run(graph, start, context))
+    }
+
+    fn lay_out(
+        &mut self,
+        stage: Stage,
+        bytes: u64,
+        dims: usize,
+        [graph, centres]: [&Output; 2],
+        run: impl FnOnce(&Graph, &[f32], &Context) -> Result<Vec<f32>> + 'static,
+    ) -> Output {
+        let stage = stage
             .input("graph", &graph.id)
             .input("start", &centres.id)
-            .needs(self.graph_bytes(graph) + self.start_bytes(centres, umap.dims) + umap.bytes(cells, graph.width))
-            .width(umap.dims);
-        let (graph, centres, umap) = (graph.clone(), centres.clone(), umap.clone());
+            .needs(self.graph_bytes(graph) + self.start_bytes(centres, dims) + bytes)
+            .width(dims);
+        let (cells, graph, centres) = (self.cells(), graph.clone(), centres.clone());
         let output = self.add(stage, move |work| {
-            let layout = umap.run(&work.graph(&graph)?, &work.start(&centres, umap.dims)?, &work.context)?;
-            work.new.numbers("values", &[cells, umap.dims], &layout)
+            let layout = run(&work.graph(&graph)?, &work.start(&centres, dims)?, &work.context)?;
+            work.new.numbers("values", &[cells, dims], &layout)
         });
         self.layout(&output);
         output

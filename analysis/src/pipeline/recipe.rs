@@ -7,6 +7,7 @@ use cytearc_storage::{Context, Error, Result};
 use serde_json::json;
 
 use super::cells::marked;
+use super::joining::Modality;
 use super::{Counts, Output, Plan, Scaling, Settings, Switch};
 use crate::rna::{Pca, Weighting};
 
@@ -20,16 +21,25 @@ impl<'a> Plan<'a> {
             assert_eq!(subset.len(), input.len(), "a subset has a flag for each cell of the store");
             input.iter_mut().zip(subset).for_each(|(marked, chosen)| *marked &= chosen);
         }
+        let others = settings.integration.0.as_ref().map_or(Ok(Vec::new()), |own| own.others(store, &assay))?;
         let mut plan = Self::new(store, &assay, input, settings.filtering.0.as_ref(), context)?;
         plan.record.settings = json!(settings);
 
         let counts = plan.counts(assay)?;
         let coordinates = plan.coordinates(&counts, settings)?;
         let neighbours = plan.neighbours(&coordinates, &settings.neighbors);
-        let graph = plan.connectivity(&neighbours, &settings.connectivity);
-        if let Some(umap) = plan.unless_off("umap", &settings.umap) {
+        let graph = match &settings.integration.0 {
+            Some(integration) => {
+                let own = Modality { name: counts.assay.name.clone(), coordinates: coordinates.clone(), neighbours };
+                plan.integrate(own, others, integration, settings)?
+            }
+            None => plan.connectivity(&neighbours, &settings.connectivity),
+        };
+        let (umap, tsne) = (plan.unless_off("umap", &settings.umap), settings.tsne.0.as_ref());
+        if umap.is_some() || tsne.is_some() {
             let centres = plan.centres(&coordinates, &settings.embedding_initialization);
-            plan.umap(&graph, &centres, umap);
+            umap.map(|umap| plan.umap(&graph, &centres, umap));
+            tsne.map(|tsne| plan.tsne(&graph, &centres, tsne));
         }
         let clusters = plan.clusters(&coordinates, &graph, settings);
         if let Some(clusters) = plan.with_clusters("membership_strength", &settings.membership_strength, &clusters) {
@@ -66,7 +76,7 @@ impl<'a> Plan<'a> {
     }
 
     /// The stages from an assay's counts to the coordinates that its graph is built on.
-    fn coordinates(&mut self, counts: &Rc<Counts<'a>>, settings: &Settings) -> Result<Output> {
+    pub(super) fn coordinates(&mut self, counts: &Rc<Counts<'a>>, settings: &Settings) -> Result<Output> {
         let (assay, weighting) = (&counts.assay, Weighting::of(&counts.assay.kind));
         self.require_measured(assay)?;
         if settings.harmony.0.is_some() && settings.pca.dims == 0 && weighting != Some(Weighting::TfIdf) {

@@ -1,10 +1,10 @@
-use cytearc_compute::graph::{Connectivity, Harmony, KMeans, Paris, Search, Silhouette, Umap};
+use cytearc_compute::graph::{Connectivity, Harmony, KMeans, Paris, Search, Silhouette, Tsne, Umap};
 use cytearc_storage::{Error, Result};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::Clustering;
+use super::{Clustering, Integration};
 use crate::rna::{CellCycle, Doublets, Filter, Lsi, Normalization, Pca, VariableGenes};
 
 /// The settings of a stage that can be off. As JSON it is `false`, `true` for the defaults, or an object.
@@ -67,8 +67,10 @@ pub struct Settings {
     pub doublets: Switch<Doublets>,
     pub neighbors: Search,
     pub connectivity: Connectivity,
+    pub integration: Switch<Integration>,
     pub embedding_initialization: KMeans,
     pub umap: Switch<Umap>,
+    pub tsne: Switch<Tsne>,
     pub leiden: Switch<Clustering>,
     pub paris: Switch<Paris>,
     pub cluster_selection: Silhouette,
@@ -91,8 +93,10 @@ impl Default for Settings {
             doublets: Switch::on(),
             neighbors: Search::default(),
             connectivity: Connectivity::default(),
+            integration: Switch(None),
             embedding_initialization: KMeans::default(),
             umap: Switch::on(),
+            tsne: Switch(None),
             leiden: Switch::on(),
             paris: Switch::on(),
             cluster_selection: Silhouette::default(),
@@ -115,7 +119,7 @@ impl Settings {
             };
         }
         check!(hvg, normalization, pca, lsi, neighbors, connectivity, embedding_initialization, cluster_selection;
-            filtering, cell_cycle, harmony, doublets, umap, leiden, paris, membership_strength, markers);
+            filtering, cell_cycle, harmony, doublets, integration, umap, tsne, leiden, paris, membership_strength, markers);
         Ok(())
     }
 }

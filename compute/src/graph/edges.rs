@@ -1,7 +1,7 @@
 //! Graphs with the same number of edges from every cell, and their undirected forms.
 
-use super::Checked;
 use super::team::{Team, prefetch};
+use super::{Checked, require};
 
 /// Each cell's nearest others, nearest first.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,9 +25,9 @@ pub struct Graph {
     pub weights: Vec<f32>,
 }
 
-fn check_rows(k: usize, targets: &[u32], values: &[f32], largest: f32) -> Checked {
-    if targets.is_empty() || !targets.len().is_multiple_of(k) || targets.len() != values.len() {
-        return Err(format!("{} edges with {} values do not make rows of {k}", targets.len(), values.len()));
+pub(super) fn check_targets(k: usize, targets: &[u32]) -> Checked {
+    if targets.is_empty() || !targets.len().is_multiple_of(k) {
+        return Err(format!("{} edges do not make rows of {k}", targets.len()));
     }
     // The last row that named each cell.
     let mut named = vec![u32::MAX; targets.len() / k];
@@ -39,6 +39,12 @@ fn check_rows(k: usize, targets: &[u32], values: &[f32], largest: f32) -> Checke
             return Err(format!("the neighbours of cell {cell} are not distinct other cells"));
         }
     }
+    Ok(())
+}
+
+fn check_rows(k: usize, targets: &[u32], values: &[f32], largest: f32) -> Checked {
+    check_targets(k, targets)?;
+    require(values.len() == targets.len(), "the number of values", values.len(), "that of the edges")?;
     match values.iter().position(|value| !(0.0..=largest).contains(value)) {
         Some(at) => Err(format!("an edge of cell {} has the value {}, outside 0 to {largest:e}", at / k, values[at])),
         None => Ok(()),

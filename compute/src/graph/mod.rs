@@ -26,12 +26,15 @@ mod paris;
 mod points;
 pub(crate) mod search;
 mod silhouette;
+mod snn;
 mod start;
 mod tally;
 pub(crate) mod team;
 #[cfg(test)]
 mod tests;
+mod tsne;
 mod umap;
+mod wnn;
 
 pub use connectivity::Connectivity;
 pub use edges::{Graph, Neighbours};
@@ -43,7 +46,10 @@ pub use paris::Paris;
 pub use points::Points;
 pub use search::{Index, Search};
 pub use silhouette::Silhouette;
+pub use snn::Snn;
+pub use tsne::Tsne;
 pub use umap::Umap;
+pub use wnn::{View, Wnn};
 
 /// What `check` returns: a message that names the parameter.
 pub type Checked = Result<(), String>;

@@ -86,6 +86,17 @@ impl<'a> Points<'a> {
         values
     }
 
+    /// The points in an order that keeps equal ones together. Cells that start a layout together have their
+    /// neighbours in common, so this order keeps those in the cache.
+    pub(super) fn equals_together(&self) -> Vec<u32> {
+        let mut order: Vec<u32> = (0..self.len() as u32).collect();
+        order.sort_unstable_by_key(|&at| {
+            let row = self.row(at as usize);
+            (row[0] as i32, row[self.dims - 1].to_bits(), at)
+        });
+        order
+    }
+
     /// For each point, the nearest of `centres`, or the first of equals, and its squared distance.
     pub(super) fn nearest(&self, centres: Points, team: Team) -> (Vec<u32>, Vec<f32>) {
         let (mut labels, mut squares) = (vec![0; self.len()], vec![0.0; self.len()]);

@@ -71,6 +71,12 @@ struct SettingOptions {
     /// The resolutions of Leiden [default: 0.5,0.75,1.0,1.25]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     resolutions: Option<Vec<f64>>,
+    /// Join these other assays to the run's own in one graph, by WNN or with --set integration.method=snn
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    integrate: Option<Vec<String>>,
+    /// Also lay out the graph by t-SNE
+    #[arg(long)]
+    tsne: bool,
     /// Any setting, such as umap.min_dist=0.5 or membership_strength=true; may be repeated
     #[arg(long, value_name = "STAGE.NAME=VALUE")]
     set: Vec<String>,
@@ -91,6 +97,8 @@ impl Options {
             ("harmony.batch_columns", json!(own.batch_columns)),
             ("neighbors.k", json!(own.neighbors_k)),
             ("leiden.partitions", json!(own.resolutions)),
+            ("integration.assays", json!(own.integrate)),
+            ("tsne", json!(own.tsne.then_some(true))),
         ];
         flags.into_iter().filter(|(_, value)| !value.is_null()).try_for_each(|(key, value)| changes.set(key, value))?;
         for setting in &own.set {

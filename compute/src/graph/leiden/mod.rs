@@ -17,6 +17,8 @@ const RANDOMNESS: f64 = 0.01;
 /// On more nodes than this, the first of several iterations merges after two sweeps. Growing clusters node by node
 /// takes dozens, and ends at a lower modularity.
 const LARGE: usize = 200_000;
+/// Luck matters most in small graphs, so those get the best of as many starts as have this many edges in all.
+const SMALL: usize = 400_000;
 
 /// The parameters of Leiden.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -84,7 +86,8 @@ impl Leiden {
         let side_by_side = all.threads.min(resolutions.len()).min(1 + (spare / run_bytes(cells, k)) as usize).max(1);
         let team = Team { threads: all.threads / side_by_side, ..all };
 
-        context.progress.begin("Leiden", (resolutions.len() * self.iterations) as u64);
+        let starts = (SMALL / (cells * k)).clamp(1, 12);
+        context.progress.begin("Leiden", (resolutions.len() * starts * self.iterations) as u64);
         let network = Network::new(graph, |a, b| a + b, all);
         let volumes = network.volumes();
         let total = volumes.iter().sum::<f64>().max(f64::MIN_POSITIVE);
@@ -95,18 +98,20 @@ impl Leiden {
             |(), (partition, resolution)| {
                 let base =
                     Level { network: &network, volumes: &volumes, chance: (resolution / total).min(1e100), team };
-                let mut labels: Vec<u32> = (0..cells as u32).collect();
-                for iteration in 0..self.iterations {
-                    labels = base.improve(
-                        labels,
-                        iteration == 0 && self.iterations > 1,
-                        randomness,
-                        random(self.seed, iteration as u64).u64(..),
-                    );
-                    context.progress.advance(1);
+                let mut random = random(self.seed, 0);
+                for start in 0..starts {
+                    let mut labels: Vec<u32> = (0..cells as u32).collect();
+                    for iteration in 0..self.iterations {
+                        labels =
+                            base.improve(labels, iteration == 0 && self.iterations > 1, randomness, random.u64(..));
+                        context.progress.advance(1);
+                    }
+                    let clusters = rank_by_size(&mut labels);
+                    let modularity = base.quality(&labels, clusters) / total;
+                    if start == 0 || modularity > partition.modularity {
+                        *partition = Partition { labels, clusters, modularity };
+                    }
                 }
-                let clusters = rank_by_size(&mut labels);
-                *partition = Partition { modularity: base.quality(&labels, clusters) / total, labels, clusters };
             },
         );
         Ok(partitions)

@@ -27,7 +27,11 @@ struct Scratch {
 impl Level<'_> {
     /// Each node's part, numbered cluster by cluster, and the number of parts.
     pub(super) fn refine(&self, labels: &[u32], clusters: usize, randomness: f64, seed: u64) -> (Vec<u32>, usize) {
-        let groups = Groups::new(labels, clusters);
+        let (mut groups, mut order) = (Groups::new(labels, clusters), Rng::with_seed(seed));
+        groups
+            .starts
+            .windows(2)
+            .for_each(|ends| order.shuffle(&mut groups.members[ends[0] as usize..ends[1] as usize]));
         let (mut places, mut joined) = (vec![0u32; labels.len()], vec![0; labels.len()]);
         groups.members.iter().zip(0..).for_each(|(&node, place)| places[node as usize] = place);
         let mut rest = &mut joined[..];

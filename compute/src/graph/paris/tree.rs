@@ -9,7 +9,7 @@ use cytearc_storage::Context;
 
 use crate::graph::edges::Network;
 use crate::graph::tally::Tally;
-use crate::graph::team::Team;
+use crate::graph::team::{Team, prefetch};
 
 const NONE: u32 = u32::MAX;
 
@@ -90,7 +90,13 @@ impl Tree {
                 (looking, found, first, rest.split_off_mut(..(passed - first) as usize).unwrap_or_default())
             });
             team.each(items, |tally, (looking, found, first, links)| {
-                for (&at, found) in looking.iter().zip(found) {
+                for (step, (&at, found)) in looking.iter().zip(found).enumerate() {
+                    if let Some(&[next, after, .., last]) = looking.get(step + 1..step + 5) {
+                        let of = |at: u32| &links[(at - first) as usize];
+                        prefetch(std::slice::from_ref(of(last)));
+                        of(after).iter().for_each(|links| prefetch(&links[..links.len().min(64)]));
+                        of(next).iter().flatten().take(64).for_each(|link| prefetch(&owners[link.0 as usize..][..1]));
+                    }
                     *found = look(at, &mut links[(at - first) as usize], &owners, &clusters, alive.len(), tally);
                 }
             });
@@ -153,6 +159,7 @@ fn look(
 ) -> Link {
     let len = links[0].len() + links[1].len();
     tally.count(len.min(alive), links.iter().flatten().map(|&(cell, bond)| (owners[cell as usize], bond)));
+    tally.sums().for_each(|(other, _)| prefetch(&clusters[other as usize..][..1]));
     let outward = tally.sums().filter(|&(other, _)| other != at);
     if !links[1].is_empty() || tally.sums().len() < len - len / 4 {
         *links = Default::default();

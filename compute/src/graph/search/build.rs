@@ -4,7 +4,7 @@ use cytearc_storage::{Context, Error, Result};
 use fearless_simd::dispatch;
 
 use super::scan::Scanner;
-use super::{Cell, EXACT_UP_TO, Index, Route, SPARE, Search, worker_bytes};
+use super::{Cell, EXACT_UP_TO, GROUP, Index, Route, SPARE, Search, worker_bytes};
 use crate::graph::kmeans::Means;
 use crate::graph::labels::Groups;
 use crate::graph::points::{Line, WIDTH, exact_square, pack, squares};
@@ -42,6 +42,31 @@ pub(super) fn step(len: usize, dims: usize, k: usize) -> String {
     format!("finding {k} neighbours for each of {len} points in {dims} dimensions")
 }
 
+/// Each point's nearest centre. Points are first sorted by a few landmarks, and each then meets only the centres
+/// that the triangle inequality leaves in question.
+fn assign(points: Points, centres: Points, team: Team) -> Vec<u32> {
+    let dims = points.dims();
+    let landmarks = centres.gather(&(0..centres.len() as u32).step_by(16).collect::<Vec<_>>());
+    let landmarks = Points::derived(&landmarks, dims);
+    let (mut labels, squares) = points.nearest(landmarks, team);
+    let mut groups = Groups::new(&labels, landmarks.len());
+    let mut rest = &mut groups.members[..];
+    let items = groups.starts.windows(2).map(|ends| rest.split_off_mut(..(ends[1] - ends[0]) as usize));
+    team.each(items.flatten(), |(), members| members.sort_unstable_by_key(|&at| (squares[at as usize].to_bits(), at)));
+
+    let items = (0..landmarks.len()).flat_map(|at| groups.of(at).chunks(2 * GROUP).map(move |members| (at, members)));
+    let work = |(): &mut (), (landmark, members): (usize, &[u32])| {
+        let horizon = 4.01 * f64::from(squares[members[members.len() - 1] as usize]);
+        let is_near = |&centre: &u32| exact_square(centres.row(centre as usize), landmarks.row(landmark)) <= horizon;
+        let near: Vec<u32> = (0..centres.len() as u32).filter(is_near).collect();
+        let (own, theirs) = (points.gather(members), centres.gather(&near));
+        let found = Points::derived(&own, dims).nearest(Points::derived(&theirs, dims), Team { threads: 1, ..team }).0;
+        members.iter().zip(found).map(|(&member, at)| (member, near[at as usize])).collect::<Vec<_>>()
+    };
+    team.map(items, work, |found| found.into_iter().for_each(|(member, centre)| labels[member as usize] = centre));
+    labels
+}
+
 impl<'a> Index<'a> {
     /// Indexes two or more points.
     pub fn build(points: Points<'a>, search: &Search, context: &Context) -> Result<Self> {
@@ -73,7 +98,7 @@ impl<'a> Index<'a> {
 
     /// An exact index with each point in the cell of its nearest centre.
     pub(crate) fn around(points: Points<'a>, k: usize, centres: Points, team: Team) -> Self {
-        let (dims, groups) = (points.dims(), Groups::new(&points.nearest(centres, team).0, centres.len()));
+        let (dims, groups) = (points.dims(), Groups::new(&assign(points, centres, team), centres.len()));
         let (most, mut pieces, mut kept) = (OVERSIZE * points.len().div_ceil(centres.len()), Vec::new(), Vec::new());
         for centre in 0..centres.len() {
             for members in groups.of(centre).chunks(most) {

@@ -61,7 +61,7 @@ impl Search {
 }
 
 fn worker_bytes(len: usize, dims: usize, k: usize) -> u64 {
-    (GROUP.min(len + WIDTH) * (12 * dims + 56 * k + 1200) + 64 * build::most_cells(len) + (1 << 16)) as u64
+    (GROUP.min(len + WIDTH) * (12 * dims + 56 * k + 1200) + (4 * dims + 64) * build::most_cells(len) + (1 << 16)) as u64
 }
 
 /// Some points around a centre.
@@ -222,6 +222,12 @@ impl Index<'_> {
             let step = len.div_ceil(len.div_ceil(GROUP)).next_multiple_of(WIDTH);
             super::team::spans(len, step).map(move |span| Group { home, slots: first + span.start..first + span.end })
         })
+    }
+
+    #[inline(always)]
+    fn panels_of(&self, cell: u32) -> &[Line] {
+        let (Cell { first, len }, lines) = (self.cells[cell as usize], self.points.dims() + 1);
+        &self.panels[first as usize / WIDTH * lines..][..(len as usize).div_ceil(WIDTH) * lines]
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use fearless_simd::{dispatch, prelude::*};
 use super::shortlist::Shortlists;
 use super::{Index, Route};
 use crate::graph::points::{Line, WIDTH, pack, squares};
-use crate::graph::team::Team;
+use crate::graph::team::{Team, prefetch};
 
 /// The queries that meet a panel at once. With two vectors of sums each, they fill sixteen registers.
 const TILE: usize = 6;
@@ -63,7 +63,8 @@ impl Scanner {
                 self.choose(simd, [centre(0), centre(1), centre(2), centre(3)]);
                 for (at, &cell) in cells.iter().enumerate() {
                     if !self.chosen[at].is_empty() {
-                        self.meet(simd, index, cell, at);
+                        let next = (at + 1..cells.len()).find(|&later| !self.chosen[later].is_empty());
+                        self.meet(simd, index, cell, at, next.map(|later| cells[later]));
                     }
                 }
             }
@@ -104,18 +105,21 @@ impl Scanner {
     }
 
     #[inline(always)]
-    fn meet<S: Simd>(&mut self, simd: S, index: &Index, cell: u32, which: usize) {
-        let (centre, cell) = (index.centre(cell), index.cells[cell as usize]);
+    fn meet<S: Simd>(&mut self, simd: S, index: &Index, cell: u32, which: usize, next: Option<u32>) {
+        let centre = index.centre(cell);
         let (dims, chosen) = (centre.len(), &self.chosen[which]);
         for (offsets, &(query, _)) in self.offsets.chunks_exact_mut(dims).zip(chosen) {
             for ((offset, value), middle) in offsets.iter_mut().zip(&self.rows[query as usize * dims..]).zip(centre) {
                 *offset = -2.0 * (value - middle);
             }
         }
-        let (first, count) = (cell.first as usize / WIDTH, (cell.len as usize).div_ceil(WIDTH));
-        let panels = &index.panels[first * (dims + 1)..][..count * (dims + 1)];
         let span = (2048 / dims).clamp(1, SPAN);
-        for (panels, first) in panels.chunks(span * (dims + 1)).zip((first..).step_by(span)) {
+        let spans = |cell| index.panels_of(cell).chunks(span * (dims + 1));
+        let firsts = (index.cells[cell as usize].first as usize / WIDTH..).step_by(span);
+        let mut later = spans(cell).skip(1).chain(next.into_iter().flat_map(spans));
+        for (panels, first) in spans(cell).zip(firsts) {
+            // The panels that come next are fetched meanwhile, a few lines with each product.
+            let mut coming = later.next().unwrap_or_default().chunks(3);
             for (tile, offsets) in chosen.chunks(TILE).zip(self.offsets.chunks_exact(TILE * dims)) {
                 let (mut lengths, mut limits) = ([0.0; TILE], [f32::NEG_INFINITY; TILE]);
                 for (row, &(query, length)) in tile.iter().enumerate() {
@@ -124,6 +128,9 @@ impl Scanner {
                 // Hits are too irregular for branches, so they are noted as bits and taken afterwards.
                 let mut hits = 0;
                 for (at, (panel, scores)) in panels.chunks_exact(dims + 1).zip(&mut self.scores).enumerate() {
+                    if let Some(lines) = coming.next() {
+                        prefetch(lines);
+                    }
                     hits |= score(simd, panel, offsets, &lengths, &limits, scores) << (8 * at);
                 }
                 for hit in set_bits(hits) {

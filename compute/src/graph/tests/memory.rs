@@ -30,6 +30,9 @@ fn each_step_keeps_within_its_estimate() {
         let leiden = Leiden { iterations: 2, seed: 0 };
         let found = within("Leiden", leiden.bytes(len, k, 2), |c| leiden.run(&graph, &[0.1, 30.0], c));
         within("Paris", Paris::default().bytes(len, k), |c| Paris::default().run(&graph, c));
+        let (views, graphs) = ([(points, &graph.targets[..]); 3], [graph.clone(), graph.clone()]);
+        within("WNN", Wnn::default().bytes(len, &[(dims, k); 3]), |c| Wnn::default().run(&views, c));
+        within("SNN", Snn.bytes(len, k, 2), |c| Snn.run(&graphs, c));
         let silhouette = Silhouette { sample: 2000, seed: 0 };
         within("silhouette", silhouette.bytes(len, dims), |c| {
             silhouette.run(points, &[&found[0].labels, &found[1].labels], c)

@@ -14,7 +14,12 @@ fn everything(values: &[f32], dims: usize, search: &Search, context: &Context) -
     let leiden = Leiden { iterations: 2, seed: 1 }.run(&graph, &[1.0], context).unwrap();
     let paris = Paris::default().run(&graph, context).unwrap();
     let scores = Silhouette { sample: 500, seed: 1 }.run(points, &[&leiden[0].labels, &paris], context).unwrap();
-    format!("{:?}", (neighbours, counts, graph.weights, centres, layout, leiden, paris, scores))
+    let other = self::graph(Points::new(&layout, 2).unwrap(), search.k, context);
+    let views = [(points, &graph.targets[..]), (Points::new(&layout, 2).unwrap(), &other.targets[..])];
+    let joined = (Wnn::default().run(&views, context).unwrap(), Snn.run(&[graph.clone(), other], context).ok());
+    let tsne = Tsne { iterations: 40, early_iterations: 20, ..Tsne::default() };
+    let tsne = (points.len() <= 3000).then(|| tsne.run(&graph, &centres.start(2), context).unwrap());
+    format!("{:?}", (joined, tsne, neighbours, counts, graph.weights, centres, layout, leiden, paris, scores))
 }
 
 #[test]

@@ -137,6 +137,64 @@ proptest! {
     }
 
     #[test]
+    fn wnn_follows_the_definition(len in 12..60usize, ks in prop::collection::vec(2..9usize, 2..4), seed: u64) {
+        let values: Vec<_> = (0..ks.len()).map(|view| clouds(len, 3 + view, 3, 2.0, seed ^ view as u64)).collect();
+        let points: Vec<_> = (0..ks.len()).map(|view| Points::new(&values[view], 3 + view).unwrap()).collect();
+        let lists: Vec<_> = points.iter().zip(&ks).map(|(&points, &k)| neighbours(points, k, &context(1)).indices).collect();
+        let views: Vec<View> = points.iter().zip(&lists).map(|(&points, list)| (points, &list[..])).collect();
+        let (graph, shares) = Wnn::default().run(&views, &context(2)).unwrap();
+        let unit = |view: usize, cell: u32| {
+            let row = points[view].row(cell as usize).iter().map(|&value| f64::from(value));
+            let length = row.clone().map(|value| value * value).sum::<f64>().sqrt();
+            row.map(|value| value / length).collect::<Vec<_>>()
+        };
+        for cell in 0..len {
+            let list = |view: usize| &lists[view][cell * ks[view]..][..ks[view]];
+            let to_mean = |view: usize, of: &[u32]| {
+                let mean = |axis: usize| of.iter().map(|&other| unit(view, other)[axis]).sum::<f64>() / of.len() as f64;
+                unit(view, cell as u32).iter().enumerate().map(|(axis, own)| (own - mean(axis)).powi(2)).sum::<f64>().sqrt()
+            };
+            let affinity = |view: usize, of: &[u32]| {
+                let own = list(view).iter().map(|&other| to_mean(view, &[other]));
+                let (least, most) = (own.clone().fold(f64::MAX, f64::min), own.fold(0.0, f64::max));
+                (-(to_mean(view, of) - least).max(0.0) / (most - least)).exp()
+            };
+            let strength = |view: usize| -> f64 {
+                let ratio = |source| affinity(view, list(view)) / (affinity(view, list(source)) + 1e-4);
+                (0..ks.len()).filter(|&source| source != view).map(|source| ratio(source).min(200.0).exp()).sum()
+            };
+            let share: Vec<f64> = (0..ks.len()).map(|view| strength(view) / (0..ks.len()).map(strength).sum::<f64>()).collect();
+            prop_assert!(share.iter().zip(&shares[cell * ks.len()..]).all(|(a, &b)| (a - f64::from(b)).abs() < 1e-6));
+            let weight = |other: u32| (0..ks.len()).map(|view| share[view] * affinity(view, &[other])).sum::<f64>();
+            let (targets, weights) = graph.row(cell);
+            prop_assert!(targets.iter().zip(weights).all(|(&other, &found)| (weight(other) - f64::from(found)).abs() < 1e-6));
+            let dropped = (0..ks.len()).flat_map(list).filter(|other| !targets.contains(other));
+            prop_assert!(dropped.into_iter().all(|&other| weight(other) <= f64::from(weights[graph.k - 1]) + 1e-6));
+        }
+        prop_assert_eq!((graph.check(), Some(&graph.k)), (Ok(()), ks.iter().min()));
+    }
+
+    #[test]
+    fn snn_follows_the_definition(len in 12..60usize, k in 2..9usize, count in 2..4u64, seed: u64) {
+        let of = |view| graph(Points::new(&clouds(len, 3, 3, 2.0, seed ^ view), 3).unwrap(), k, &context(1));
+        let graphs: Vec<Graph> = (0..count).map(of).collect();
+        let joined = Snn.run(&graphs, &context(2)).unwrap();
+        for cell in 0..len {
+            let mut edges = Vec::new();
+            for graph in &graphs {
+                for (&other, &weight) in graph.row(cell).0.iter().zip(graph.row(cell).1) {
+                    let shared = graph.row(other as usize).0.iter().filter(|at| graph.row(cell).0.contains(at)).count();
+                    edges.push((f64::from(weight) + shared as f64 / (k - 1) as f64, other, weight));
+                }
+            }
+            edges.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+            let mut seen = std::collections::HashSet::new();
+            let (targets, weights): (Vec<_>, Vec<_>) = edges.iter().filter(|edge| seen.insert(edge.1)).map(|edge| (edge.1, edge.2)).take(k).unzip();
+            prop_assert_eq!(joined.row(cell), (&targets[..], &weights[..]));
+        }
+    }
+
+    #[test]
     fn paris_merges_the_nearest_pair_each_time(len in 8..40usize, k in 2..6usize, count in 1..8usize, seed: u64) {
         let (values, mut random) = (clouds(len, 3, 3, 3.0, seed), Rng::with_seed(seed));
         let mut graph = graph(Points::new(&values, 3).unwrap(), k, &context(1));
@@ -194,6 +252,13 @@ fn planted_clouds_are_found_and_kept_apart() {
         let in_layout = self::graph(Points::new(&layout, dims).unwrap(), 30, &context);
         assert_eq!(membership_strength(&in_layout, &planted), [1.0; 1200]);
     }
+    let tsne = Tsne { iterations: 250, early_iterations: 150, ..Tsne::default() };
+    let [layout, again] = [1, 4].map(|threads| tsne.run(&graph, &centres.start(2), &self::context(threads)).unwrap());
+    assert_eq!(
+        membership_strength(&self::graph(Points::new(&layout, 2).unwrap(), 30, &context), &planted),
+        [1.0; 1200]
+    );
+    assert_eq!(layout, again);
 }
 
 #[test]

@@ -50,18 +50,9 @@ impl Blocks {
     ) -> Result<Self> {
         let (cells, volumes) = (network.len(), network.volumes());
         let degree = |cell: u32| network.of(cell as usize).len();
-        // Cells that start together have their neighbours together, which keeps those in the cache. Hubs go
-        // first, or each would lengthen a block of its own.
-        let mut order: Vec<u32> = (0..cells as u32).collect();
-        order.sort_unstable_by_key(|&cell| {
-            let hub = Some(degree(cell)).filter(|&degree| degree > 8 * k);
-            (
-                Reverse(hub),
-                start.row(cell as usize)[0] as i32,
-                start.row(cell as usize).last().map(|y| y.to_bits()),
-                cell,
-            )
-        });
+        // Hubs go first, or each would lengthen a block of its own.
+        let mut order = start.equals_together();
+        order.sort_by_key(|&cell| Reverse(Some(degree(cell)).filter(|&degree| degree > 8 * k)));
         team.each(order.chunks_mut(WINDOW), |(), window| {
             window.sort_unstable_by_key(|&cell| (Reverse((degree(cell), volumes[cell as usize].to_bits())), cell));
         });
