@@ -1,6 +1,7 @@
 """The options of the stages that read counts, against the real CyteArc."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -115,3 +116,11 @@ def test_a_store_that_cytearc_has_imported_but_never_opened(store, tmp_path):
 def test_scaled_values_are_not_taken_for_counts(tmp_path):
     store = imported(np.random.default_rng(0).normal(3, 1, (60, 80)), tmp_path / "scaled.zarr")
     assert "import the raw counts" in refusal(cytearc, "pipeline", store, "--label", "a")
+
+
+def test_the_estimate_allows_for_fewer_candidates_than_were_asked_for(tmp_path):
+    counts = np.random.default_rng(0).poisson(0.5, (60, 4200))
+    counts[:, 3000:] = 0
+    options = ["pipeline", imported(counts, tmp_path / "wide.zarr"), "--label", "a", "--hvg-count", 4200]
+    least = re.search(r"\((\d+) bytes", refusal(cytearc, *options, "--mem-budget", "40M"))[1]
+    assert "only 3000 genes are candidates" in cytearc(*options, "--mem-budget", least).stderr

@@ -123,7 +123,7 @@ impl<'a> Plan<'a> {
         let genes = matrix.width;
         let stage = Stage::new("pca", pca)
             .input("normalized", &matrix.id)
-            .needs(matrix.bytes_with(pca.bytes(&matrix.counts.sizes, genes)))
+            .needs(matrix.bytes_with(pca.most_bytes(&matrix.counts.sizes, genes)))
             .width(if pca.dims == 0 { genes } else { pca.dims.min(genes) });
         let pca = pca.clone();
         self.reduce(stage, matrix, move |values, context| pca.run(values, context))

@@ -1,4 +1,4 @@
-use cytearc_compute::sparse::{Decomposition, Projection, Weighted};
+use cytearc_compute::sparse::{Decomposition, GRAM_WIDTH, Projection, Weighted};
 use cytearc_storage::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +54,12 @@ impl Pca {
         Ok(())
     }
 
-    /// Its memory for up to this many selected genes.
+    /// Its memory for any number of genes up to this. Fewer may need more, as their Gram matrix is then held.
+    pub fn most_bytes(&self, sizes: &Sizes, genes: usize) -> u64 {
+        self.bytes(sizes, genes).max(self.bytes(sizes, genes.min(GRAM_WIDTH)))
+    }
+
+    /// Its memory for this many selected genes.
     pub fn bytes(&self, sizes: &Sizes, genes: usize) -> u64 {
         let (genes, dims) = (genes.min(sizes.genes), self.dims.min(genes).min(sizes.genes));
         let coordinates = |dims: usize| (4 * sizes.kept * dims) as u64 + Weighted::worker_bytes(genes);

@@ -1,5 +1,6 @@
 use cytearc_codecs::simd::Level;
 use cytearc_storage::Result;
+use cytearc_storage::parallel::Workers;
 use fearless_simd::dispatch;
 
 use super::symmetric_eigen;
@@ -11,6 +12,8 @@ const KEPT_BLOCKS: usize = 2;
 const MOST_PASSES: usize = 400;
 /// Residuals below this share of the largest eigenvalue are rounding.
 const ROUNDING: f64 = 1e-13;
+/// The vectors that a thread takes through the basis together, which is then read that much less often.
+const TOGETHER: usize = 4;
 const SEED: u64 = 4466;
 
 type Vectors = Vec<Vec<f64>>;
@@ -24,6 +27,7 @@ pub(crate) struct Krylov {
     /// Whether products cost so much that it should test after each, and not only at restarts.
     pub checks_often: bool,
     pub level: Level,
+    pub workers: usize,
 }
 
 fn block_for(wanted: usize) -> usize {
@@ -44,7 +48,7 @@ impl Krylov {
         let is_whole = self.len <= (BASIS_BLOCKS + 1) * block;
         let mut next = match is_whole {
             true => (0..self.len).map(|axis| (0..self.len).map(|at| f64::from(at == axis)).collect()).collect(),
-            false => self.orthonormal(vec![vec![0.0; self.len]; block], &[], &mut random),
+            false => self.orthonormal(vec![vec![0.0; self.len]; block], &[], &mut random)?,
         };
         let (mut basis, mut projected, mut passes) = (Vectors::new(), Vectors::new(), 0);
         loop {
@@ -52,8 +56,8 @@ impl Krylov {
             basis.append(&mut next);
             projected.resize(basis.len(), Vec::new());
             projected.iter_mut().for_each(|row| row.resize(basis.len(), 0.0));
-            for (rest, column) in rests.iter_mut().zip(start..) {
-                for (row, overlap) in self.remove(rest, &basis).into_iter().enumerate() {
+            for (overlaps, column) in self.remove(&mut rests, &basis)?.into_iter().zip(start..) {
+                for (row, overlap) in overlaps.into_iter().enumerate() {
                     (projected[row][column], projected[column][row]) = (overlap, overlap);
                 }
             }
@@ -62,22 +66,22 @@ impl Krylov {
             let solved = (is_full || self.checks_often)
                 .then(|| dispatch!(self.level, _simd => symmetric_eigen(projected.clone())));
             if let Some((values, mixes)) = &solved {
-                let is_settled = values.iter().zip(mixes).take(self.wanted).all(|(value, mix)| {
-                    let residual = self.mix(&mix[start..], &rests);
-                    dot(&residual, &residual).sqrt() <= self.tolerance * value.abs() + ROUNDING * values[0].abs()
+                let residuals = self.mix(&mixes[..self.wanted], start, &rests)?;
+                let is_settled = residuals.iter().zip(values).all(|(residual, value)| {
+                    dot(residual, residual).sqrt() <= self.tolerance * value.abs() + ROUNDING * values[0].abs()
                 });
+                drop(residuals);
                 if is_whole || is_settled || passes >= MOST_PASSES {
                     if !is_whole && !is_settled {
                         log::warn!("the last components had not settled after {passes} passes: they may be mixed");
                     }
-                    let vectors = mixes[..self.wanted].iter().map(|mix| self.mix(mix, &basis)).collect();
-                    return Ok((values[..self.wanted].to_vec(), vectors));
+                    return Ok((values[..self.wanted].to_vec(), self.mix(&mixes[..self.wanted], 0, &basis)?));
                 }
             }
-            next = self.orthonormal(rests, &basis, &mut random);
+            next = self.orthonormal(rests, &basis, &mut random)?;
             if let Some((values, mixes)) = solved.filter(|_| is_full) {
                 let kept = KEPT_BLOCKS * block;
-                basis = mixes[..kept].iter().map(|mix| self.mix(mix, &basis)).collect();
+                basis = self.mix(&mixes[..kept], 0, &basis)?;
                 projected = vec![vec![0.0; kept]; kept];
                 (0..kept).for_each(|at| projected[at][at] = values[at]);
             }
@@ -98,47 +102,74 @@ impl Krylov {
         Ok(images)
     }
 
-    /// Takes from `vector` its part along each of `basis`, and returns those parts.
-    fn remove(&self, vector: &mut [f64], basis: &[Vec<f64>]) -> Vec<f64> {
-        let mut overlaps = vec![0.0; basis.len()];
-        dispatch!(self.level, _simd => for (overlap, other) in overlaps.iter_mut().zip(basis) {
-            *overlap = dot(vector, other);
-            add_scaled(vector, -*overlap, other);
-        });
-        overlaps
-    }
-
-    fn mix(&self, weights: &[f64], vectors: &[Vec<f64>]) -> Vec<f64> {
-        let mut sum = vec![0.0; self.len];
-        dispatch!(self.level, _simd => for (&weight, vector) in weights.iter().zip(vectors) {
-            add_scaled(&mut sum, weight, vector);
-        });
-        sum
-    }
-
-    /// As many orthonormal vectors outside `basis`, which span `vectors`. Chance fills in for those that vanish.
-    fn orthonormal(&self, vectors: Vectors, basis: &[Vec<f64>], random: &mut fastrand::Rng) -> Vectors {
-        let mut normalise = |vector: &mut [f64]| {
-            let length = dot(vector, vector).sqrt();
-            vector
-                .iter_mut()
-                .for_each(|value| *value = if length > 1e-150 { *value / length } else { random.f64() - 0.5 });
-            length
-        };
-        let mut done = Vectors::new();
-        for mut vector in vectors {
-            self.remove(&mut vector, &done);
-            normalise(&mut vector);
-            // A vector that loses little to a round was already nearly orthogonal, and now is so to rounding.
-            loop {
-                self.remove(&mut vector, basis);
-                self.remove(&mut vector, &done);
-                if (0.5..2.0).contains(&normalise(&mut vector)) {
-                    break;
+    /// Takes from each of `vectors` its part along each of `basis`, and returns those parts.
+    fn remove(&self, vectors: &mut [Vec<f64>], basis: &[Vec<f64>]) -> Result<Vectors> {
+        let mut overlaps = vec![vec![0.0; basis.len()]; vectors.len()];
+        let remove = |(): &mut (), (vectors, overlaps): (&mut [Vec<f64>], &mut [Vec<f64>])| {
+            dispatch!(self.level, _simd => for (at, other) in basis.iter().enumerate() {
+                for (vector, overlaps) in vectors.iter_mut().zip(&mut *overlaps) {
+                    overlaps[at] = take_out(vector, other);
                 }
-            }
-            done.push(vector);
-        }
-        done
+            });
+            Ok(())
+        };
+        Workers::new(self.workers).map(vectors.chunks_mut(TOGETHER).zip(overlaps.chunks_mut(TOGETHER)), remove, Ok)?;
+        Ok(overlaps)
     }
+
+    /// For each of `mixes`, the sum of `vectors` times its weights from `first` on.
+    fn mix(&self, mixes: &[Vec<f64>], first: usize, vectors: &[Vec<f64>]) -> Result<Vectors> {
+        let mut sums = vec![vec![0.0; self.len]; mixes.len()];
+        let mix = |(): &mut (), (sums, mixes): (&mut [Vec<f64>], &[Vec<f64>])| {
+            dispatch!(self.level, _simd => for (vector, at) in vectors.iter().zip(first..) {
+                for (sum, weights) in sums.iter_mut().zip(mixes) {
+                    add_scaled(sum, weights[at], vector);
+                }
+            });
+            Ok(())
+        };
+        Workers::new(self.workers).map(sums.chunks_mut(TOGETHER).zip(mixes.chunks(TOGETHER)), mix, Ok)?;
+        Ok(sums)
+    }
+
+    /// As many orthonormal vectors outside `basis`, which span `vectors`.
+    fn orthonormal(&self, mut vectors: Vectors, basis: &[Vec<f64>], random: &mut fastrand::Rng) -> Result<Vectors> {
+        dispatch!(self.level, _simd => separate(&mut vectors, random));
+        // Vectors that lose little to a round were already nearly orthogonal, and now are so to rounding.
+        loop {
+            self.remove(&mut vectors, basis)?;
+            if !dispatch!(self.level, _simd => separate(&mut vectors, random)) {
+                return Ok(vectors);
+            }
+        }
+    }
+}
+
+/// Takes from `vector` its part along a unit vector, and returns that part.
+#[inline(always)]
+fn take_out(vector: &mut [f64], unit: &[f64]) -> f64 {
+    let overlap = dot(vector, unit);
+    add_scaled(vector, -overlap, unit);
+    overlap
+}
+
+/// One round of Gram-Schmidt, where chance fills in for a vector that vanishes. It returns whether any got short.
+#[inline(always)]
+fn separate(vectors: &mut [Vec<f64>], random: &mut fastrand::Rng) -> bool {
+    let mut any_short = false;
+    for next in 1..=vectors.len() {
+        let (done, later) = vectors.split_at_mut(next);
+        let own = &mut done[next - 1];
+        let mut length = dot(own, own).sqrt();
+        any_short |= length < 0.5;
+        if length < 1e-150 {
+            own.fill_with(|| random.f64() - 0.5);
+            length = dot(own, own).sqrt();
+        }
+        own.iter_mut().for_each(|value| *value /= length);
+        for other in later {
+            take_out(other, own);
+        }
+    }
+    any_short
 }

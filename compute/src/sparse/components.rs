@@ -8,7 +8,7 @@ use crate::eigen::Krylov;
 use crate::math::Lanes;
 
 /// The widest matrix whose Gram matrix is held. Each product with a wider one is a pass over it.
-const GRAM_WIDTH: usize = 4096;
+pub const GRAM_WIDTH: usize = 4096;
 /// Products with a held matrix are cheap enough to go on almost to rounding.
 const GRAM_TOLERANCE: f64 = 1e-10;
 
@@ -56,6 +56,7 @@ impl Decomposition<'_> {
             tolerance: if gram.is_some() { GRAM_TOLERANCE } else { self.tolerance },
             checks_often: gram.is_none(),
             level: matrix.level,
+            workers,
         };
         let (values, vectors) = krylov.run(|mut panel| {
             weigh(&mut panel);

@@ -16,7 +16,7 @@ mod ranks;
 mod submatrix;
 mod weighted;
 
-pub use components::{Decomposition, Leading};
+pub use components::{Decomposition, GRAM_WIDTH, Leading};
 pub use matrix::SparseMatrix;
 pub use moments::Moments;
 pub use projection::Projection;
