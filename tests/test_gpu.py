@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import twins
+from runs import Run, imported, planted_counts
 from support import contents, convert, cytearc, random_counts, refusal, table, write_populations, write_vcz
 
 DOUBLE = Path(__file__).parent / "gpu_double"
@@ -137,6 +138,24 @@ def test_real_files_give_the_same_bytes_on_both_devices(double, data, unpack, tm
         *(["qc", store] for store in stores),
     ]:
         assert cytearc(*job, "--device", "gpu", env=double.env()).stdout == cytearc(*job, "--device", "cpu").stdout
+
+
+def test_neighbours_and_doublets_are_the_same_on_both_devices(double, tmp_path):
+    store = imported(planted_counts(cells=600, genes=400), tmp_path / "cells.zarr")
+    options = ["--label", "a", "--pca-dims", 8, "--skip", "cell_cycle,umap,leiden,paris", "--log-level", "debug"]
+    runs = []
+    for device, settings in [("cpu", {}), ("gpu", {}), ("auto", {"CYTEARC_GPU_POINTS_FROM": "1k"})]:
+        where = ["--results", tmp_path / device, "--device", device]
+        log = cytearc("pipeline", store, *options, *where, env=double.env() | settings).stderr
+        # Only the doublets' search has a thousand points.
+        assert ("neighbours on the CPU" in log, "neighbours on the GPU" in log) == (device == "auto", device != "cpu")
+        run = Run(store, "a", tmp_path / device)
+        runs.append([run("neighbors", "indices"), run("neighbors", "distances"), run("doublets")])
+    np.testing.assert_equal(runs[1:], [runs[0]] * 2)
+
+    where = ["--results", tmp_path / "failed", "--device", "gpu"]
+    failed = refusal(cytearc, "pipeline", store, *options, *where, env=double.env(memory=1 << 20))
+    assert "the card has 1.0 MiB free" in failed
 
 
 def test_only_what_matters_goes_up_and_unchecked_zstd_never_does(double, cohort):

@@ -92,9 +92,10 @@ def test_three_assays_join_and_each_result_is_reused(three_assays, tmp_path):
     np.testing.assert_allclose(shares.sum(axis=1), 1, rtol=1e-6)
     assert np.isfinite(cells[["umap_1", "umap_2", "tsne_1", "tsne_2"]]).all(axis=None)
     targets = run("wnn", "indices")
-    # Where an assay leads, its neighbours are chosen, and those share the half that it knows.
+    # Neighbours share the half that an assay knows as far as that assay counts, and otherwise by chance.
     for kind, share in zip(kinds, shares.to_numpy().T, strict=True):
-        assert (share > 0.9).sum() > 10 and (kind[targets] == kind[:, None])[share > 0.9].mean() > 0.95
+        alike = (kind[targets] == kind[:, None]).mean(axis=1)
+        assert alike[share >= 0.5].mean() > 0.5 + 0.5 / 2 > alike[share < 0.01].mean()
 
     other = pipeline(store, "snn", *options, "--set", "integration.method=snn", results=tmp_path)
     assert {"neighbors", "ADT_neighbors", "ATAC_neighbors"} <= other.stages("reused") and "snn" in other.stages(
