@@ -23,7 +23,7 @@ def mixing(points: Any, batches: Any, types: Any) -> Any:
 
 
 def race(folder: Path, work: Path) -> None:
-    store, results = imported(inputs.counts(folder), work / "ours.zarr"), work / "results"
+    store, results = imported(inputs.batches(folder, work / "batches.h5ad"), work / "ours.zarr"), work / "results"
     options = ["--batch-columns", "batch", "--skip", "doublets,umap,leiden,paris", "--mem-budget", "1G"]
     records = [pipeline(store, results, *options)[1] for _ in range(3)]
     seconds = sorted(stage["seconds"] for record in records for stage in record["stages"] if stage["name"] == "harmony")

@@ -48,6 +48,19 @@ def counts(folder: Path) -> Path:
     return path
 
 
+def batches(folder: Path, output: Path) -> Path:
+    """The counts or, if they have no batches, a copy in four that each triple their own twentieth of the genes."""
+    if "batch" in anndata.read_h5ad(counts(folder), backed="r").obs:
+        return counts(folder)
+    data, random = anndata.read_h5ad(counts(folder)), np.random.default_rng(0)
+    batch, factors = random.integers(4, size=data.n_obs), np.where(random.random((4, data.n_vars)) < 0.05, 3, 1)
+    matrix: Any = data.X
+    matrix.data *= factors.astype("u1")[np.repeat(batch.astype("u1"), np.diff(matrix.indptr)), matrix.indices]
+    data.obs["batch"] = batch
+    data.write_h5ad(output)
+    return output
+
+
 def doublets(folder: Path, output: Path) -> Path:
     """The counts, with another cell's added to one cell in twenty."""
     data, random = anndata.read_h5ad(counts(folder)), np.random.default_rng(0)
