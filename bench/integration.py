@@ -32,7 +32,8 @@ def cite_seq(folder: Path, output: Path) -> Path:
 
 def stage(store: Path, results: Path, name: str, *options: object, repeats: int) -> tuple[float, Any, dict[str, Any]]:
     """The median time of one stage, its result, and the record of its last run."""
-    seconds, record = [], {}
+    seconds: list[float] = []
+    record: dict[str, Any] = {}
     for repeat in range(repeats):
         if record:
             shutil.rmtree(results / "results" / record["outputs"][name])

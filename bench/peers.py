@@ -177,7 +177,7 @@ def cytearc_joins(store: str, saved: str) -> Job:
     }
 
     def job() -> None:
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for name, (call, repeats, array) in calls.items():
             seconds = []
             for _ in range(repeats):
