@@ -176,6 +176,9 @@ def test_a_subset_of_cells_gives_what_a_store_of_them_does(store, tmp_path):
     alone = pipeline(tmp_path / "subset", "alone")
     for name in ["pca", "umap", "clusters", "doublets"]:
         np.testing.assert_array_equal(run(name), alone(name))
+    closer = pipeline(store, "closer", "--within", "where", "--where", "clusters=1,3")
+    expected = np.flatnonzero(run("filtering"))[np.isin(run("clusters"), [1, 3])]
+    np.testing.assert_array_equal(np.flatnonzero(closer("filtering", "input")), expected)
 
 
 @pytest.mark.parametrize(

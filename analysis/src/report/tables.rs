@@ -1,5 +1,5 @@
 use cytearc_storage::results::Stored;
-use cytearc_storage::table::{ColumnSource, Field};
+use cytearc_storage::table::{BAND_ROWS, ColumnSource, Field};
 use cytearc_storage::{Context, DataType, Result, Values};
 
 use super::{Report, picked};
@@ -7,6 +7,7 @@ use crate::rna::{MarkerLimits, Markers};
 
 /// About the memory of a value of the cell table on its way out.
 const VALUE_BYTES: u64 = 128;
+const FEWEST_ROWS: usize = 2000;
 
 /// The markers of the cluster in row `at` alone.
 pub(super) fn markers_of(stored: &Stored, at: usize) -> Result<Markers> {
@@ -51,10 +52,12 @@ impl Report<'_> {
     pub fn cells(&self, context: &Context, mut sink: impl FnMut(Vec<Values>) -> Result<()>) -> Result<()> {
         let (carried, own) = (self.carried_columns()?, self.own_columns()?);
         let row_bytes = VALUE_BYTES * (carried.len() + own.len()) as u64;
-        let fitting = (0..7).map(|halvings| cytearc_storage::table::BAND_ROWS >> halvings);
-        let rows = fitting
-            .reduce(|rows, fewer| if rows as u64 * row_bytes <= context.resources.free() { rows } else { fewer });
-        let rows = rows.unwrap_or(1).min(self.kept.len());
+        // Halvings of a band, so that few chunks are decoded twice.
+        let mut rows = BAND_ROWS;
+        while rows > FEWEST_ROWS && rows as u64 * row_bytes > context.resources.free() {
+            rows /= 2;
+        }
+        let rows = rows.min(self.kept.len());
         context
             .resources
             .admit(rows as u64 * row_bytes, || format!("writing {} columns", carried.len() + own.len()))?;
