@@ -293,3 +293,12 @@ def test_what_is_made_from_a_private_store_is_private(annotated, tmp_path):
         convert("export", store, tmp_path / name)
     made = [store / "groups", store / "cellData", store / "zarr.json", *set(tmp_path.iterdir()) - {store}]
     assert [path.stat().st_mode & 0o077 for path in made] == [0] * 7
+
+
+def test_part_of_a_tall_chunk_of_cytearcs_is_read_from_its_own_blocks(tmp_path):
+    source, store = random_counts(5000, 300, density=0.1), tmp_path / "theirs.zarr"
+    source.write_h5ad(tmp_path / "cells.h5ad")
+    peer.H5adToZarr(peer.H5adReader(str(tmp_path / "cells.h5ad"), feature_name_key="_index"), str(store)).dump()
+    assert zarr.open_array(store / "RNA/counts").chunks == (5000, 300)
+    convert("export", store, tmp_path / "again.h5ad")
+    assert (source.X != anndata.read_h5ad(tmp_path / "again.h5ad").X).nnz == 0

@@ -41,6 +41,28 @@ impl<'a> Frame<'a> {
         Ok(Self { header, bytes })
     }
 
+    /// For reading only some `elements` of the container that starts with `head`: the bytes of it that hold them,
+    /// and a new head that makes those a container, whose other blocks are errors. `None` if it is needed whole.
+    pub fn excerpt(head: &[u8], item_size: usize, elements: Range<usize>) -> Option<(Range<usize>, Vec<u8>)> {
+        let header =
+            Header::parse(head).ok().filter(|&header| Frame { header, bytes: head }.has_plane_blocks(item_size))?;
+        let body = Header::LEN + 4 * header.blocks();
+        let offsets =
+            head.get(Header::LEN..body)?.as_chunks().0.iter().map(|&offset| u32::from_le_bytes(offset) as usize);
+        let blocks = (elements.start * item_size).checked_div(header.block_size)?
+            ..(elements.end * item_size).div_ceil(header.block_size);
+        // Writers with several threads store blocks in any order.
+        let wanted = offsets.clone().take(blocks.end).skip(blocks.start);
+        let (first, last) = (wanted.clone().min()?, wanted.max()?);
+        let end = offsets.clone().filter(|&offset| offset > last).fold(header.encoded_size, usize::min);
+        let mut new = head[..Header::LEN - 4].to_vec();
+        let moved =
+            |(at, offset): (usize, usize)| if blocks.contains(&at) { (offset - first + body) as u32 } else { u32::MAX };
+        let size = u32::try_from(body + end.checked_sub(first)?).ok()?;
+        new.extend([size].into_iter().chain(offsets.enumerate().map(moved)).flat_map(u32::to_le_bytes));
+        Some((first..end, new))
+    }
+
     /// The decoded bytes, if the container holds them as they are.
     pub fn plain_copy(&self) -> Result<Option<&'a [u8]>> {
         let body = &self.bytes[Header::LEN..];

@@ -114,7 +114,15 @@ impl<'a> StoredRows<'a> {
         let picks: Vec<_> = rows.map(|row| self.cell(row)).zip(0..).collect();
         for picks in picks.chunk_by(|one, other| one.0 / height == other.0 / height) {
             let within: Vec<_> = picks.iter().map(|&(cell, row)| (cell % height, row)).collect();
-            for chunk in array.stream(self.across.iter().map(|&at| vec![picks[0].0 / height, at])) {
+            let (chunks, span) = (
+                self.across.iter().map(|&at| vec![picks[0].0 / height, at]),
+                within[0].0..within[within.len() - 1].0 + 1,
+            );
+            let chunks: Box<dyn Iterator<Item = _>> = match array.has_excerpts() && 2 * span.len() <= height {
+                true => Box::new(chunks.map(|at| array.excerpt(at, span.start * width..span.end * width))),
+                false => Box::new(array.stream(chunks)),
+            };
+            for chunk in chunks {
                 let chunk = chunk?;
                 let first = (chunk.at[1] * width) as u32;
                 for_each_piece(array, &mut scratch, &chunk, &within, |row, shift, places, patterns| {

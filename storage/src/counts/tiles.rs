@@ -6,8 +6,10 @@
 
 use std::ops::Range;
 
+use cytearc_codecs::simd::chosen;
 use cytearc_codecs::{BLOCK_LEN, ByteEntry, Encoder, Encoding};
 use cytearc_layout::CountLayout;
+use fearless_simd::dispatch;
 
 use crate::spill::{Buckets, sizes_to_offsets};
 use crate::{Element, Result, SparseRows};
@@ -58,12 +60,22 @@ impl Orientation {
 
     /// Buckets the `rows` of `slab`, which lie in one band, starting at row `first` of it.
     pub fn tile<T: Element>(&self, slab: &SparseRows, rows: Range<usize>, first: usize) -> (Vec<u32>, Vec<ByteEntry>) {
-        let mut sizes = vec![0u32; self.chunks * self.blocks_per_chunk];
-        self.for_each_byte::<T>(slab, rows.clone(), first, |place, _, _| sizes[place / BLOCK_LEN] += 1);
+        let (mut sizes, values) = (vec![0u32; self.chunks * self.blocks_per_chunk], slab.values.as_slice::<T>());
+        let runs = if self.transposed { Vec::new() } else { self.runs(slab, rows.clone(), first) };
+        runs.iter().for_each(|(entries, place)| sizes[place / BLOCK_LEN] += entries.len() as u32);
+        self.for_each_other_byte::<T>(slab, rows.clone(), first, |place, _, _| sizes[place / BLOCK_LEN] += 1);
         let offsets = sizes_to_offsets(&sizes);
         let mut entries: Vec<ByteEntry> = bytemuck::zeroed_vec(offsets[sizes.len()] as usize);
         let mut next = offsets.clone();
-        self.for_each_byte::<T>(slab, rows, first, |place, lane, byte| {
+        dispatch!(chosen().1, _simd => for (run, place) in runs {
+            let (next, columns) = (&mut next[place / BLOCK_LEN], &slab.columns[run.clone()]);
+            let shift = ((place % BLOCK_LEN) as u32).wrapping_sub(columns[0]);
+            for ((entry, column), value) in entries[*next as usize..].iter_mut().zip(columns).zip(&values[run]) {
+                *entry = ByteEntry::new(column.wrapping_add(shift) as usize, 0, value.to_pattern() as u8);
+            }
+            *next += columns.len() as u32;
+        });
+        self.for_each_other_byte::<T>(slab, rows, first, |place, lane, byte| {
             let next = &mut next[place / BLOCK_LEN];
             entries[*next as usize] = ByteEntry::new(place % BLOCK_LEN, lane, byte);
             *next += 1;
@@ -71,8 +83,29 @@ impl Orientation {
         (offsets, entries)
     }
 
+    /// In `counts`, neighbours in a row share a block. These are the runs of entries that do, each with the place
+    /// of its first.
+    fn runs(&self, slab: &SparseRows, rows: Range<usize>, first: usize) -> Vec<(Range<usize>, usize)> {
+        let (mut runs, width) = (Vec::new(), self.cell_stride);
+        for (mut rest, row_in_band) in rows.map(|row| slab.span(row)).zip(first..) {
+            while let Some(&column) = slab.columns[rest.clone()].first() {
+                let place = self.first_places[column as usize] + row_in_band * width;
+                let room = (width - column as usize % width).min(BLOCK_LEN - place % BLOCK_LEN) as u32;
+                let is_in = |other: &&u32| **other - column < room;
+                // Sixteen at a time, without a branch for each.
+                let full = slab.columns[rest.clone()].chunks_exact(16).take_while(|some| is_in(&&some[15])).count();
+                let tail = rest.start + 16 * full;
+                let end = tail + slab.columns[tail..rest.end.min(tail + 16)].iter().filter(is_in).count();
+                runs.push((rest.start..end, place));
+                rest.start = end;
+            }
+        }
+        runs
+    }
+
+    /// Visits the bytes that [`runs`](Self::runs) do not cover: all in `countsT`, and in `counts` all but the lowest.
     #[inline(always)]
-    fn for_each_byte<T: Element>(
+    fn for_each_other_byte<T: Element>(
         &self,
         slab: &SparseRows,
         rows: Range<usize>,
@@ -81,11 +114,15 @@ impl Orientation {
     ) {
         let (values, first_places) = (slab.values.as_slice::<T>(), &self.first_places[..]);
         for (row, row_in_band) in rows.zip(first..) {
-            let shift = row_in_band * self.cell_stride;
-            for (&column, value) in slab.columns[slab.span(row)].iter().zip(&values[slab.span(row)]) {
-                let (place, pattern) = (first_places[column as usize] + shift, value.to_pattern());
-                visit(place, 0, pattern as u8);
-                if pattern > 0xFF {
+            let (columns, values) = (&slab.columns[slab.span(row)], &values[slab.span(row)]);
+            let places = columns.iter().map(|&column| first_places[column as usize] + row_in_band * self.cell_stride);
+            if self.transposed {
+                places.clone().zip(values).for_each(|(place, value)| visit(place, 0, value.to_pattern() as u8));
+            }
+            if values.iter().fold(false, |any, value| any | (value.to_pattern() > 0xFF)) {
+                for (place, pattern) in
+                    places.zip(values.iter().map(|value| value.to_pattern())).filter(|own| own.1 > 0xFF)
+                {
                     (1..size_of::<T>()).for_each(|lane| visit(place, lane, (pattern >> (8 * lane)) as u8));
                 }
             }

@@ -4,7 +4,8 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use cytearc_codecs::{Decoder, Encoding, Planes};
+use cytearc_codecs::blosc::Frame;
+use cytearc_codecs::{Compressor, Decoder, Encoding, Planes};
 use zarrs::array::{ArrayBytes, ArrayToBytesCodecTraits, BytesRepresentation, CodecChain, CodecOptions};
 
 use super::metadata::{Codec, Metadata};
@@ -174,6 +175,27 @@ impl Array {
             ));
         }
         Ok(self.stream(grid_points(spec.chunks_in(region))))
+    }
+
+    /// A chunk for [`for_each_block`](Self::for_each_block) on these `elements` alone. Of a large Blosc chunk
+    /// with no checksum to check, as CyteArc's are, only their blocks are read.
+    pub(crate) fn excerpt(&self, at: Vec<usize>, elements: Range<usize>) -> Result<Chunk> {
+        const HEAD_BYTES: u64 = 16 << 10;
+        let Some((object, all)) = self.find(&at)? else { return Ok(Chunk { at, bytes: None }) };
+        let read = |part: Range<u64>| {
+            self.store.read(&object, all.end.min(all.start + part.start)..all.end.min(all.start + part.end))
+        };
+        let head = self.has_excerpts().then(|| read(0..HEAD_BYTES)).transpose()?;
+        let bytes = match head.and_then(|head| Frame::excerpt(&head, self.spec().element.size(), elements)) {
+            Some((part, head)) => [&head, &read(part.start as u64..part.end as u64)?[..]].concat().into(),
+            None => read(0..all.end - all.start)?,
+        };
+        Ok(Chunk { at, bytes: Some(bytes) })
+    }
+
+    /// Whether [`excerpt`](Self::excerpt) can read less than a chunk.
+    pub(crate) fn has_excerpts(&self) -> bool {
+        self.encoding().is_some_and(|own| !own.checksum && matches!(own.compressor, Compressor::Blosc { .. }))
     }
 
     /// Checks and decodes a chunk of numbers, and calls `visit` with its blocks of bit planes in order.
