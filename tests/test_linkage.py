@@ -135,6 +135,8 @@ def test_r2_equals_tskit_and_rogers_huff(simulated, tmp_path):
     np.testing.assert_array_equal(
         pairs[["pos_b", "pos_a"]].T, simulated.positions[np.array(np.tril_indices(len(found)))]
     )
+    _, thinned = r2(simulated, tmp_path, "--populations", "A", "--max-sites", 1000)
+    np.testing.assert_array_equal(thinned, simulated.positions[biallelic(simulated.haplotypes("A"))])
     found, _ = r2(simulated, tmp_path, "--dosages", "--float32")
     # scikit-allel works in 32-bit floats.
     expected = np.nan_to_num(squareform(allel.rogers_huff_r(simulated.calls.sum(2)))) ** 2

@@ -81,6 +81,15 @@ def test_matrices_equal_the_definitions_and_no_block_changes_a_bit(cohort, tmp_p
     np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-13)
 
 
+def test_rare_sites_can_be_left_out(gappy, tmp_path):
+    whole = np.where((gappy.calls < 0).any(2, keepdims=True), -1, gappy.calls)
+    counts = np.array([(whole == allele).sum((1, 2)) for allele in (0, 1)])
+    for name, expected in by_definition(gappy.calls[counts.min(0) / np.maximum(counts.sum(0), 1) >= 0.1]).items():
+        np.testing.assert_allclose(
+            matrix(name, gappy.vcz, tmp_path, "--min-maf", 0.1), expected, rtol=1e-10, atol=1e-13
+        )
+
+
 def test_samples_with_no_site_in_common_have_no_ibs(tmp_path):
     calls = np.array([[[0, 1], [-1, -1], [1, 1]], [[-1, 0], [0, 0], [0, 1]]], "i1")
     found = matrix("ibs", made(tmp_path, calls, [1, 2], "A").vcz, tmp_path)

@@ -42,7 +42,7 @@ def test_a_scan_equals_the_single_commands(cohort, tmp_path):
         "windows_2000.tsv": ["windows", "--size", "2k", "--stats", STATISTICS],
         "windows_15000.tsv": ["windows", "--size", "15k", "--stats", STATISTICS],
         "garud.tsv": ["garud", "--size", "2k", "--haplotypes", 20],
-        "sfs.tsv": ["sfs"],
+        "sfs.tsv": ["sfs", "--project", 12],
         "joint_sfs.fs": ["sfs", "--joint", "--populations", "A,B", "--project", 12],
         "ld.tsv": ["ld", "--populations", "A,B", *SCAN[6:], "--min-maf", 0.15],
         "r2.npy": ["r2", "--populations", "A", "--haplotypes", 24, "--min-maf", 0.05, "--max-sites", 40],
@@ -135,6 +135,24 @@ def test_several_contigs_one_population_and_names_that_look_like_markup(simulate
     assert pd.read_parquet(tmp_path / "scan/garud.parquet").groupby("chrom").n_variants.sum().tolist() == [count] * 2
     assert "already exists" in refusal(cytearc, "scan", vcz, "-o", tmp_path / "scan")
     assert "within c1:" in refusal(cytearc, "scan", vcz, "--heatmap", "c0:1M-2M", "-o", tmp_path / "other")
+
+
+def test_overwriting_leaves_nothing_of_an_earlier_scan_and_never_takes_an_input(simulated, tmp_path):
+    cytearc("scan", *simulated.options, "--format", "csv", "-o", tmp_path / "scan")
+    (tmp_path / "scan/windows_notes.tsv").write_text("mine")
+    found = scan([simulated.vcz], tmp_path / "scan", "--overwrite")
+    assert found == scan([simulated.vcz], tmp_path / "fresh") | {"windows_notes.tsv": b"mine"}
+    for command, output in {"windows": simulated.pops, "scan": simulated.vcz}.items():
+        assert "it is an input" in refusal(cytearc, command, *simulated.options, "-o", output, "--overwrite")
+    assert "two or more" in refusal(cytearc, "scan", simulated.vcz, "--stats", "fst", "-o", tmp_path / "other")
+
+
+def test_unphased_calls_are_pointed_out(data, humans, tmp_path):
+    convert("vcf", data / "variants/1kg_phase3_2504.vcf.gz", tmp_path / "phased")
+    for job in [["garud"], ["ld"], ["r2", "--max-sites", 5], ["scan", "-o", tmp_path / "scan", "--overwrite"]]:
+        assert "phased" not in cytearc(*job, tmp_path / "phased").stderr
+        assert "not marked as phased" in cytearc(*job, humans.vcz).stderr
+    assert "not marked as phased" in (tmp_path / "scan/report.html").read_text()
 
 
 def test_materialize_reads_only_its_chunks_and_labels_its_columns(gappy, tmp_path):

@@ -94,6 +94,11 @@ def test_a_biobank_is_projected_and_its_full_joint_spectrum_refused(tmp_path):
     assert "100001 x 100001 cells" in message and "--project" in message
 
 
+def test_a_spectrum_of_no_sites_is_refused(gappy):
+    region = f"c0:{gappy.positions[105]}-{gappy.positions[130]}"
+    assert "--project" in refusal(cytearc, "sfs", gappy.vcz, "-r", region)
+
+
 def test_skipped_sites_are_counted_in_the_log(gappy):
     counts = gappy.counts("A")
     others = counts[:, 2:].sum(1) > 0

@@ -160,7 +160,8 @@ def test_a_variant_that_failed_counts_as_one_without_calls(annotated, tmp_path):
     assert found.n_variants.sum() == passed.sum()
     dropped = made(tmp_path / "dropped", cohort.calls[passed], cohort.positions[passed], "ABC")
     for command in [["sfs"], ["ld", "--populations", "A"], ["r2"], ["ibs"], ["grm"], ["garud", "--region", "c0:1-50k"]]:
-        assert cytearc(*command, *cohort.options, "--pass-only").stdout == cytearc(*command, *dropped.options).stdout
+        both = table(*command, *cohort.options, "--pass-only"), table(*command, *dropped.options)
+        pd.testing.assert_frame_equal(*(own.filter(regex="^(?!variant_)") for own in both), check_exact=True)
 
 
 def test_the_ancestral_allele_polarises(annotated):
@@ -178,6 +179,19 @@ def test_the_ancestral_allele_polarises(annotated):
     spectrum = ["sfs", *cohort.options, "--populations", "A"]
     np.testing.assert_array_equal(table(*spectrum, "--ancestral", "INFO/AA").sites, np.bincount(derived, minlength=29))
     assert cytearc(*spectrum, "--fold", "--ancestral", "AA").stdout == cytearc(*spectrum, "--fold").stdout
+    unknown = [row for row, site in enumerate(sites) if ancestors[row] is None and len(set(site)) > 1]
+    lone = next(position for position in cohort.positions[unknown] if (cohort.positions == position).sum() == 1)
+    options = [
+        "windows",
+        *cohort.options,
+        "--ancestral",
+        "AA",
+        "--stats",
+        "theta_h,fay_wu_h",
+        "-r",
+        f"c0:{lone}-{lone}",
+    ]
+    assert table(*options)[["theta_h_A", "fay_wu_h_A"]].isna().all(axis=None)
     assert "choose from AA" in refusal(cytearc, *spectrum, "--ancestral", "ANC")
 
 
@@ -197,6 +211,7 @@ def test_positions_that_an_all_sites_store_lacks_are_inaccessible(data, gappy, t
     ("options", "expected"),
     [
         (["--stats", "pbs", "--populations", "A,B"], "only A, B: assign three or more"),
+        (["--haplotypes", "4"], "only Garud's statistics"),
         (["--step", "5"], "add --size"),
         (["--pass-only"], "it has no FILTER"),
     ],

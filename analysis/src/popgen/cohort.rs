@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::str::FromStr;
 
+use cytearc_storage::codecs::Decoder;
 use cytearc_storage::layout::{ByteSize, OverBudget, SettingError};
 use cytearc_storage::vcz::{Population, Region, Span, VariantIndex, Vcz};
 use cytearc_storage::{Context, Error, Result, choices};
@@ -145,6 +146,20 @@ impl<'a> Cohort<'a> {
     pub(super) fn find(&self, name: &str) -> Result<usize> {
         let found = self.populations.iter().position(|population| population.name == name);
         found.ok_or_else(|| self.invalid(format!("it has no population '{name}': choose from {}", self.names())))
+    }
+
+    /// Warns, and returns the warning, if the first chunk of phase flags says that no call is phased.
+    pub(super) fn warn_if_unphased(&self) -> Result<Option<&'static str>> {
+        const WARNING: &str = "the first calls are not marked as phased, and haplotypes made of unphased calls understate LD and homozygosity: phase them, or use `r2 --dosages`";
+        let flags = self.vcz.root.find_array("call_genotype_phased")?.filter(|flags| flags.spec().shape.len() == 2);
+        let Some((flags, span)) = flags.zip(self.spans.first()) else { return Ok(None) };
+        let (spec, mut is_phased) = (flags.spec(), false);
+        for chunk in flags.stream([vec![span.rows.start / spec.chunks[0], 0]].into_iter()) {
+            flags.for_each_block(&mut Decoder::default(), &chunk?, &[0..spec.chunk_len()], |block| {
+                is_phased |= block.present() != 0
+            })?;
+        }
+        Ok((!is_phased).then_some(WARNING).inspect(|warning| log::warn!("{warning}")))
     }
 
     pub(super) fn check_haplotypes(&self, haplotypes: Option<usize>) -> Result<()> {

@@ -56,15 +56,22 @@ impl SiteFields {
                 let known = texts
                     .filter_map(|name| name.strip_prefix("variant_"))
                     .filter(|name| !["allele", "id"].contains(name));
-                return Err(invalid(format!(
-                    "it has no INFO field of text '{name}' to polarise by: choose from {}",
-                    choices(known)
-                )));
+                let known: Vec<_> = known.collect();
+                let remedy = if known.is_empty() {
+                    "leave out --ancestral".into()
+                } else {
+                    format!("choose from {}", choices(known))
+                };
+                return Err(invalid(format!("it has no INFO field of text '{name}' to polarise by: {remedy}")));
             };
             let absent = || invalid("it has no alleles (variant_allele) to compare with: leave out --ancestral".into());
             Ok([array, find("variant_allele", true)?.ok_or_else(absent)?])
         });
         Ok(Self { filters: filters.transpose()?, ancestral: ancestral.transpose()? })
+    }
+
+    pub fn polarises(&self) -> bool {
+        self.ancestral.is_some()
     }
 
     /// The memory of a thread that reads them: a fixed part, and a part for each row.

@@ -86,6 +86,7 @@ pub struct Linkage {
 pub fn linkage(cohort: &Cohort, options: &LinkageOptions, context: &Context) -> Result<Linkage> {
     let mut needs = Needs::default();
     let plan = LinkagePlan::new(cohort, options, &mut needs)?;
+    cohort.warn_if_unphased()?;
     let mut pass = Pass::new(cohort, needs, "pairing sites")?;
     pass.admit(0, context).map_err(|over| cohort.blame_mask(over))?;
     pass.load(0, false, context)?;

@@ -34,6 +34,9 @@ impl<'a> Cohort<'a> {
     /// Reads these haplotypes, in this order, from only the chunks that hold them.
     pub fn materialize(&'a self, haplotypes: &[usize], context: &Context) -> Result<HaplotypeMatrix<'a>> {
         let all = self.vcz.calls()?.spec().shape[1];
+        if self.fields.polarises() {
+            return Err(self.invalid("haplotypes keep the store's own numbers of alleles: leave out --ancestral"));
+        }
         let mut order: Vec<usize> = (0..haplotypes.len()).collect();
         order.sort_by_key(|&column| haplotypes[column]);
         let repeats = order.windows(2).any(|pair| haplotypes[pair[0]] == haplotypes[pair[1]]);
@@ -95,17 +98,18 @@ impl HaplotypeMatrix<'_> {
     }
 
     /// The columns of [`labels`](Self::labels).
-    pub fn fields(&self) -> [Field; 2] {
+    pub fn fields(&self) -> [Field; 3] {
         site_fields()
     }
 
     /// The [`sites`](Self::sites), in batches of columns.
-    pub fn labels(&self) -> impl Iterator<Item = [Values; 2]> {
+    pub fn labels(&self) -> impl Iterator<Item = [Values; 3]> {
         self.bands.iter().map(|band| {
             let site =
                 |(span, row): (usize, usize)| (self.cohort.contig(span).to_owned(), band.sites[row].position as i64);
             let (contigs, positions): (_, Vec<_>) = band.kept().map(site).unzip();
-            [Values::Text(contigs), positions.into()]
+            let variants: Vec<_> = band.kept().map(|(_, row)| (band.counts.rows.start + row) as i64).collect();
+            [Values::Text(contigs), positions.into(), variants.into()]
         })
     }
 
@@ -200,7 +204,7 @@ mod tests {
         writer.push(&Variants {
             contig: 0,
             positions: &[5, 6, 7],
-            alleles: &[&["A", "C"][..]; 3],
+            alleles: &[&["A", "C", "G"][..]; 3],
             genotypes: &genotypes,
             phased: true,
         })?;

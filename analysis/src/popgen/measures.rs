@@ -73,8 +73,8 @@ impl Measures {
                 Statistic::ThetaW => window.per_base(a, sums.within(a)[within::THETA_W]),
                 Statistic::TajimasD => window.tajimas_d(a),
                 Statistic::SegregatingSites => sums.within(a)[within::SEGREGATING] as f64,
-                Statistic::ThetaH => window.per_base(a, sums.within(a)[within::THETA_H]),
-                Statistic::FayWuH => window.per_base(a, window.fay_wu_sum(a)),
+                Statistic::ThetaH => window.polarised(a, sums.within(a)[within::THETA_H]),
+                Statistic::FayWuH => window.polarised(a, window.fay_wu_sum(a)),
                 Statistic::NormalizedFayWuH => window.normalized_fay_wu_h(a),
                 Statistic::Fst => window.fst(a, b),
                 Statistic::Dxy => window.dxy(a, b),
@@ -104,6 +104,16 @@ impl Window<'_> {
     /// `slot` is a population, or a pair counted on from the populations.
     fn per_base(&self, slot: usize, sum: i128) -> f64 {
         sum as f64 / ONE / (self.bases as i64 - self.sums.uncalled[slot]) as f64
+    }
+
+    /// Like `per_base`, but NaN where sites vary and none of them could be polarised.
+    fn polarised(&self, population: usize, sum: i128) -> f64 {
+        let terms = self.sums.within(population);
+        if terms[within::POLARISED] == 0 && terms[within::SEGREGATING] > 0 {
+            f64::NAN
+        } else {
+            self.per_base(population, sum)
+        }
     }
 
     fn pair(&self, one: usize, other: usize) -> usize {

@@ -48,7 +48,7 @@ pub use linkage::{Linkage, LinkageOptions, linkage};
 pub use matrix::HaplotypeMatrix;
 pub use picking::SiteFilter;
 pub use r2::{R2, R2Options};
-pub use relatedness::{Blocks, Relatedness};
+pub use relatedness::{Relatedness, RelatednessOptions};
 pub use scan::{GenomeScan, ScanOptions, ScanResult, ScanTable};
 pub use spectrum::{Fold, Spectrum, SpectrumOptions, spectra};
 pub use statistic::Statistic;

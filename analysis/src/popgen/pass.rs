@@ -1,6 +1,7 @@
 //! One read of a cohort's calls, which any number of analyses share.
 
 use std::ops::Range;
+use std::sync::Once;
 
 use cytearc_compute::{AlleleCounter, AlleleCounts, CarrierCounter, HaplotypeSet, OtherAllele, Scan};
 use cytearc_storage::layout::{ByteSize, OverBudget};
@@ -65,7 +66,19 @@ pub(super) struct Band {
     sets: usize,
 }
 
+const LEFT_OUT: [&str; 3] = ["lie outside the mask", "failed a filter", "have no known ancestral allele"];
+
 impl Band {
+    /// Its sites that are each of [`LEFT_OUT`].
+    fn left_out(&self) -> [usize; LEFT_OUT.len()] {
+        let with = |status| self.sites.iter().filter(move |site| site.status == status);
+        [
+            with(Status::Masked).count(),
+            with(Status::Failed).count(),
+            with(Status::Kept).filter(|site| site.ancestral.is_none()).count(),
+        ]
+    }
+
     /// The span and the row of each site that counts.
     pub fn kept(&self) -> impl Iterator<Item = (usize, usize)> {
         let rows = self.runs.iter().flat_map(|(span, rows)| rows.clone().map(|row| (*span, row)));
@@ -93,6 +106,8 @@ pub(super) struct Pass<'a> {
     finish_bytes: (u64, u64),
     /// The memory of the calls that were loaded.
     loaded: u64,
+    /// A job that reads the calls again says only once what the selection left out.
+    reported: Once,
 }
 
 impl<'a> Pass<'a> {
@@ -117,6 +132,7 @@ impl<'a> Pass<'a> {
             purpose,
             finish_bytes: (positions + fields.0 + needs.bytes.0, size_of::<Site>() as u64 + fields.1 + needs.bytes.1),
             loaded: 0,
+            reported: Once::new(),
         })
     }
 
@@ -179,15 +195,27 @@ impl<'a> Pass<'a> {
         held: u64,
         context: &Context,
         finish: impl Fn(Band) -> O + Sync,
-        merge: impl FnMut(O) -> Result<()> + Send,
+        mut merge: impl FnMut(O) -> Result<()> + Send,
     ) -> Result<()> {
         let mut context = context.holding(held + self.held());
         context.band_rows = self.cohort.band_rows.or(context.band_rows);
-        let finish = |cursors: &mut _, counts| self.band(cursors, counts).map(&finish);
+        let finish = |cursors: &mut _, counts| self.band(cursors, counts).map(|band| (band.left_out(), finish(band)));
+        let mut left_out = [0; LEFT_OUT.len()];
+        let merge = |(own, output): ([usize; LEFT_OUT.len()], O)| {
+            left_out.iter_mut().zip(own).for_each(|(all, own)| *all += own);
+            merge(output)
+        };
         match self.carriers.as_ref().filter(|_| context.device != Device::Gpu) {
-            Some(carriers) => carriers.run(&self.scan(), &context, finish, merge),
-            None => self.scan().run(&context, finish, merge),
+            Some(carriers) => carriers.run(&self.scan(), &context, finish, merge)?,
+            None => self.scan().run(&context, finish, merge)?,
         }
+        self.reported.call_once(|| {
+            for (sites, reason) in left_out.into_iter().zip(LEFT_OUT).filter(|&(sites, _)| sites > 0) {
+                let level = if sites == self.cohort.variants() { log::Level::Warn } else { log::Level::Info };
+                log::log!(level, "{sites} of the {} variants {reason}", self.cohort.variants());
+            }
+        });
+        Ok(())
     }
 
     fn band(&self, (cursor, cursors): &mut (Cursor, [Cursor; 3]), counts: AlleleCounts) -> Result<Band> {

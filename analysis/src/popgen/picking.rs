@@ -19,9 +19,22 @@ pub struct SiteFilter {
     pub max_sites: Option<usize>,
 }
 
+pub(super) fn check_frequency(cohort: &Cohort, min_maf: f64) -> Result<()> {
+    let problem =
+        || cohort.invalid(format!("{min_maf} is no frequency of a rarer allele: give --min-maf from 0 to 0.5"));
+    (0.0..=0.5).contains(&min_maf).then_some(()).ok_or_else(problem)
+}
+
+/// Whether the rarer allele's frequency is below `min_maf`.
+pub(super) fn is_rare(ones: u64, called: u64, min_maf: f64) -> bool {
+    (ones.min(called - ones) as f64 / called.max(1) as f64) < min_maf
+}
+
 pub(super) struct Picked {
     pub span: usize,
     pub position: u64,
+    /// Its row in the store.
+    pub variant: usize,
     /// Its calls in each set.
     pub calls: Vec<OwnedCalls>,
 }
@@ -53,12 +66,8 @@ impl Picker {
         varies: Varies,
         needs: &mut Needs,
     ) -> Result<Self> {
-        if !(0.0..=0.5).contains(&filter.min_maf) {
-            return Err(cohort.invalid(format!(
-                "{} is no frequency of a rarer allele: give --min-maf from 0 to 0.5",
-                filter.min_maf
-            )));
-        } else if filter.max_sites.is_some_and(|sites| sites < 2) {
+        check_frequency(cohort, filter.min_maf)?;
+        if filter.max_sites.is_some_and(|sites| sites < 2) {
             return Err(cohort.invalid("pairs take two sites or more: raise --max-sites"));
         }
         needs.bytes.1 += sets.iter().map(|set| 128 + 16 * set.words() as u64).sum::<u64>();
@@ -75,21 +84,20 @@ impl Picker {
         let rows = band.kept().filter(|&(span, row)| wanted(span, band.sites[row].position));
         let picked = rows.filter(|&(_, row)| tally.count(self.check(band, row)).is_some()).map(|(span, row)| {
             let calls = self.sets.iter().map(|&(set, _)| band.counts.haplotypes.calls(row, set).into()).collect();
-            Picked { span, position: band.sites[row].position, calls }
+            Picked { span, position: band.sites[row].position, variant: band.counts.rows.start + row, calls }
         });
         (picked.collect(), tally)
     }
 
     #[inline]
     fn check(&self, band: &Band, row: usize) -> std::result::Result<(), Skip> {
-        let (mut ones, mut called, mut is_rare, mut has_others) = (0, 0, false, false);
+        let (mut ones, mut called, mut is_few, mut has_others) = (0, 0, false, false);
         for &(set, len) in &self.sets {
             let calls = band.counts.haplotypes.calls(row, set);
             let (own_ones, own_called) = (count_bits(calls.ones), len - count_bits(calls.missing));
             (ones, called) = (ones + own_ones, called + own_called);
             has_others |= band.counts.haplotypes.has_others(row, set..set + 1);
-            is_rare |=
-                (own_ones.min(own_called - own_ones.min(own_called)) as f64 / own_called.max(1) as f64) < self.min_maf;
+            is_few |= is_rare(own_ones, own_called, self.min_maf);
         }
         if let Varies::InTheStore(haplotypes) = self.varies {
             let (all_ones, missing, others) = band.counts(row);
@@ -98,7 +106,7 @@ impl Picker {
         match () {
             () if has_others => Err(Skip::Multiallelic),
             () if self.varies != Varies::Anywhere && (ones == 0 || ones == called) => Err(Skip::Invariant),
-            () if is_rare => Err(Skip::Rare),
+            () if is_few => Err(Skip::Rare),
             () => Ok(()),
         }
     }

@@ -30,6 +30,8 @@ pub struct R2 {
     pub contigs: Vec<String>,
     /// Each site's POS.
     pub positions: Vec<i64>,
+    /// Each site's row in the store, which tells apart those at one position.
+    pub variants: Vec<i64>,
     /// What became of the sites.
     pub tally: Tally,
 }
@@ -44,6 +46,9 @@ impl R2 {
             None => HaplotypeSet::first(&samples, haplotypes),
         };
         let (picker, mut sites) = Collector::new(cohort, &set, options, &mut needs)?;
+        if !options.dosages {
+            cohort.warn_if_unphased()?;
+        }
         let mut pass = Pass::new(cohort, needs, "gathering haplotypes")?;
         pass.admit(0, context).map_err(|over| cohort.blame_mask(over))?;
         pass.load(0, false, context)?;
@@ -69,7 +74,10 @@ impl R2 {
 
     /// The columns that say what each row of the matrix is.
     pub fn labels(&self) -> Vec<(Field, Values)> {
-        site_fields().into_iter().zip([Values::Text(self.contigs.clone()), self.positions.clone().into()]).collect()
+        site_fields()
+            .into_iter()
+            .zip([Values::Text(self.contigs.clone()), self.positions.clone().into(), self.variants.clone().into()])
+            .collect()
     }
 
     /// Streams the matrix to `sink` as rows, columns and their values: whole, or unless `full` its lower triangle
@@ -84,8 +92,8 @@ impl R2 {
     }
 }
 
-pub(super) fn site_fields() -> [Field; 2] {
-    [Field::text("chrom"), Field::number("pos", DataType::I64)]
+pub(super) fn site_fields() -> [Field; 3] {
+    [Field::text("chrom"), Field::number("pos", DataType::I64), Field::number("variant", DataType::I64)]
 }
 
 /// About the memory of a site's labels, here and in a sink.
@@ -108,9 +116,18 @@ impl<'a> Collector<'a> {
         if options.dosages && set.samples[0] != set.samples[1] {
             return Err(cohort.invalid("dosages take both haplotypes of each sample: choose whole samples"));
         }
-        let picker = Picker::new(cohort, std::slice::from_ref(set), &options.filter, Varies::Anywhere, needs)?;
+        // Thinning is for the sites that have any r².
+        let thins = options.filter.spacing > 0 || options.filter.max_sites.is_some();
+        let varies = if thins { Varies::InTheSets } else { Varies::Anywhere };
+        let picker = Picker::new(cohort, std::slice::from_ref(set), &options.filter, varies, needs)?;
         let correlation = Correlation::new(set, options.dosages);
-        let r2 = R2 { correlation, contigs: Vec::new(), positions: Vec::new(), tally: Tally::default() };
+        let r2 = R2 {
+            correlation,
+            contigs: Vec::new(),
+            positions: Vec::new(),
+            variants: Vec::new(),
+            tally: Tally::default(),
+        };
         Ok((picker, Self { cohort, thinner: Thinner::new(&options.filter), r2 }))
     }
 
@@ -137,6 +154,7 @@ impl<'a> Collector<'a> {
         self.r2.correlation.push(site.calls[0].get());
         self.r2.contigs.push(self.cohort.contig(site.span).into());
         self.r2.positions.push(site.position as i64);
+        self.r2.variants.push(site.variant as i64);
     }
 
     pub fn finish(mut self) -> R2 {

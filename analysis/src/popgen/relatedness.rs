@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use cytearc_compute::HaplotypeSet;
-use cytearc_compute::pairs::{Covariance, Dosages, Measure, Multiplier, PairSums, Sharing};
+use cytearc_compute::pairs::{Covariance, Dosages, Genotypes, Measure, Multiplier, PairSums, Sharing};
 use cytearc_storage::layout::OverBudget;
 use cytearc_storage::parallel::Workers;
 use cytearc_storage::{Context, Result};
 
 use super::pass::{Band, Needs, Pass};
+use super::picking::{check_frequency, is_rare};
 use super::{Cohort, Skip, Tally};
 
 /// About the values in a tile that goes to the sink, and the fewest rows.
@@ -26,10 +27,13 @@ pub enum Relatedness {
     Grm,
 }
 
-/// How a matrix of relatedness is made. No value depends on it.
+/// How a matrix of relatedness is made.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Blocks {
+pub struct RelatednessOptions {
+    /// The least frequency of a site's rarer allele, among the samples with both calls.
+    pub min_maf: f64,
     /// The most rows to make from one read of the calls. By default as many as fit the budget.
+    /// No value depends on it.
     pub block_size: Option<usize>,
     /// Whether the sink gets the tiles above the diagonal too.
     pub full: bool,
@@ -41,23 +45,24 @@ impl Relatedness {
     pub fn run(
         self,
         cohort: &Cohort,
-        blocks: Blocks,
+        options: RelatednessOptions,
         context: &Context,
         sink: impl FnMut(Range<usize>, Range<usize>, &[f64]) -> Result<()> + Send,
     ) -> Result<Tally> {
         match self {
-            Self::Ibs => run::<Sharing>(cohort, blocks, context, sink),
-            Self::Grm => run::<Covariance>(cohort, blocks, context, sink),
+            Self::Ibs => run::<Sharing>(cohort, options, context, sink),
+            Self::Grm => run::<Covariance>(cohort, options, context, sink),
         }
     }
 }
 
 fn run<M: Measure>(
     cohort: &Cohort,
-    Blocks { block_size, full }: Blocks,
+    RelatednessOptions { min_maf, block_size, full }: RelatednessOptions,
     context: &Context,
     mut sink: impl FnMut(Range<usize>, Range<usize>, &[f64]) -> Result<()> + Send,
 ) -> Result<Tally> {
+    check_frequency(cohort, min_maf)?;
     if block_size == Some(0) {
         return Err(cohort.invalid("a block must have a row: give --block-size from 1 up"));
     } else if cohort.variants() > MAX_SITES {
@@ -103,7 +108,7 @@ fn run<M: Measure>(
         pass.run(
             fixed + bytes,
             context,
-            |band| part::<M>(&band, samples),
+            |band| part::<M>(&band, samples, min_maf),
             |(sites, own)| {
                 tally.add(&own);
                 sums.push(&sites)
@@ -111,7 +116,9 @@ fn run<M: Measure>(
         )?;
         sums.finish()?;
         if tally.used == 0 {
-            return Err(cohort.invalid(format!("the matrix would be over {tally}: choose other regions or samples")));
+            return Err(cohort.invalid(format!(
+                "the matrix would be over {tally}: choose other regions or samples, or lower --min-maf"
+            )));
         }
         emit(&sums, start..end, full, threads, &mut sink)?;
         start = end;
@@ -120,11 +127,16 @@ fn run<M: Measure>(
     Ok(tally)
 }
 
-fn part<M: Measure>(band: &Band, samples: usize) -> (Dosages, Tally) {
+fn part<M: Measure>(band: &Band, samples: usize, min_maf: f64) -> (Dosages, Tally) {
     let (mut sites, mut tally, haplotypes) = (Dosages::default(), Tally::default(), &band.counts.haplotypes);
+    let has_few = |calls| {
+        let [some, both, missing] = Genotypes::count(calls);
+        is_rare(some + both, 2 * (samples as u64 - missing), min_maf)
+    };
     for (_, row) in band.kept() {
         tally.count(match haplotypes.has_others(row, 0..1) {
             true => Err(Skip::Multiallelic),
+            false if min_maf > 0.0 && has_few(haplotypes.calls(row, 0)) => Err(Skip::Rare),
             false => PairSums::<M>::prepare(&mut sites, haplotypes.calls(row, 0), samples)
                 .then_some(())
                 .ok_or(Skip::Invariant),

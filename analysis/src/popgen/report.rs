@@ -49,12 +49,13 @@ impl ScanResult<'_> {
             place.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
         ));
         page.paragraph(&format!("{} stored variants on {}.", cohort.variants(), cohort.covered(&cohort.spans)));
+        self.phase_warning.into_iter().for_each(|warning| _ = page.paragraph(&format!("Take care: {warning}.")));
         let rows = cohort.populations.iter().zip(&self.spectra).map(|(population, spectrum)| {
             let varying = spectrum.values[1..spectrum.values.len() - 1].iter().sum::<f64>();
             vec![
                 population.name.clone(),
                 population.samples.len().to_string(),
-                varying.to_string(),
+                varying.round().to_string(),
                 spectrum.tally.to_string(),
             ]
         });
@@ -65,7 +66,7 @@ impl ScanResult<'_> {
         self.add_tracks(&mut page);
         self.add_spectra(&mut page);
         self.add_linkage(&mut page, context)?;
-        page.listing("Settings", &format!("cytearc-engine {}\n{:#?}", env!("CARGO_PKG_VERSION"), self.options));
+        page.paragraph(concat!("Made by cytearc-engine ", env!("CARGO_PKG_VERSION"), "."));
         Ok(page.finish())
     }
 
@@ -83,11 +84,23 @@ impl ScanResult<'_> {
         page.paragraph(&format!("Of up to {} haplotypes of each population.", self.options.garud_haplotypes));
         let order = [1, 0, 2, 3, 4].map(|at| Statistic::GARUD[at]);
         page.tabs(order.map(|statistic| (title(statistic).into(), self.chart(garud, statistic))));
+
+        let tracks =
+            sizes[0].tracks.iter().chain(garud.tracks.iter().filter(|track| track.statistic == Statistic::GarudH12));
+        let window = |(value, span, [start, end]): (f64, usize, [u64; 2])| {
+            [number(value), format!("{}:{}-{end}", self.cohort.contig(span), start + 1)]
+        };
+        let row = |track: &Track| {
+            let extremes = track.extremes.into_iter().flat_map(|extreme| extreme.map(window).unwrap_or_default());
+            [title(track.statistic).into(), track.name.clone()].into_iter().chain(extremes).collect()
+        };
+        page.heading(&format!("The extreme windows of {}", bases(garud.size)));
+        page.table(&["Statistic", "Of", "Lowest", "At", "Highest", "At"], &tracks.map(row).collect::<Vec<_>>());
     }
 
     fn chart(&self, Tracks { genome, size, tracks, .. }: &Tracks, statistic: Statistic) -> Figure {
         let along = if genome.is_one_contig {
-            format!("{} (Mb)", self.cohort.contig(0))
+            format!("position on {} (Mb)", self.cohort.contig(0))
         } else {
             "contigs end to end (Mb)".into()
         };
@@ -147,11 +160,19 @@ impl ScanResult<'_> {
             sigma = sigma.line(&names.join(" – "), curve(linkage.sigma_d2(2)));
         }
         let pairs = number(linkage.bins.iter().map(|bin| bin.pairs).sum::<u64>() as f64);
-        page.heading("Linkage disequilibrium").paragraph(&format!("{pairs} pairs among {}.", linkage.tally));
+        page.heading("Linkage disequilibrium");
+        let (haplotypes, least) = (self.options.haplotypes, self.options.linkage.filter.min_maf);
+        page.paragraph(&format!(
+            "Of up to {haplotypes} haplotypes of each population, at frequencies from {least}: {pairs} pairs among {}.",
+            linkage.tally
+        ));
         page.figures([sigma.figure(), r2.figure()]);
 
         let (positions, len) = (&self.r2.positions, self.r2.positions.len());
-        page.paragraph(&format!("The heatmap is of {} in {}.", names[0], self.r2.tally));
+        page.paragraph(&format!(
+            "r² in the population '{}', at frequencies from {}, is over {}.",
+            names[0], self.options.heatmap_sites.min_maf, self.r2.tally
+        ));
         if len > 0 {
             let (side, mut sums) = (len.min(SIDE), vec![(0.0, 0.0); len.min(SIDE).pow(2)]);
             self.r2.run(true, context, |rows, _, values| {
@@ -165,7 +186,7 @@ impl ScanResult<'_> {
             })?;
             let means: Vec<f64> = sums.iter().map(|(sum, count)| sum / count).collect();
             let title = format!("r² on {}:{}-{}", self.r2.contigs[0], positions[0], positions[len - 1]);
-            let sites = || Axis::linear("site").range(0.0, len as f64);
+            let sites = || Axis::linear("site, as in the rows of r2.ids.tsv").range(0.0, len as f64);
             page.figures([Heatmap::new(&means, [side; 2], Shades::linear("r²").range(0.0, 1.0)).figure(
                 &title,
                 sites(),

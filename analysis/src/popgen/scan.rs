@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use cytearc_compute::HaplotypeSet;
 use cytearc_storage::table::Field;
-use cytearc_storage::vcz::Region;
+use cytearc_storage::vcz::{Population, Region};
 use cytearc_storage::{Context, Result, Values};
 
 use super::columns::Batch;
@@ -21,6 +21,7 @@ use super::{
 
 /// The bases of a heatmap whose region is not given.
 const HEATMAP_BASES: u64 = 1_000_000;
+const JOINT_HAPLOTYPES: usize = 200;
 /// The most window sizes.
 const MAX_SIZES: usize = 16;
 
@@ -29,19 +30,20 @@ const MAX_SIZES: usize = 16;
 pub struct ScanOptions {
     /// The sizes of the windows, which lie side by side.
     pub sizes: Vec<u64>,
-    /// Their statistics. Those that take more populations than there are are left out.
+    /// Their statistics. If there are none, the nine usual ones that the populations allow.
     pub statistics: Vec<Statistic>,
     /// Whether a position that the store lacks is inaccessible.
     pub all_sites: bool,
     /// The haplotypes of each population for Garud's statistics, in windows of the least size.
     pub garud_haplotypes: usize,
-    /// The haplotypes that the joint spectrum is projected to, in each population that has as many.
-    pub project: usize,
+    /// The haplotypes that every spectrum is projected to, in each population that has as many. Without a
+    /// number, only the joint spectrum is, to 200.
+    pub project: Option<usize>,
     /// The haplotypes of each population for LD and r².
     pub haplotypes: usize,
     /// The bins, sites and probes of LD. Its populations and haplotypes are not used.
     pub linkage: LinkageOptions,
-    /// The region of r². By default the middle megabase of the region or contig with the most variants.
+    /// The region of r². By default the megabase around the middle variant of the region or contig with the most.
     pub heatmap: Option<Region>,
     /// The sites of r².
     pub heatmap_sites: SiteFilter,
@@ -49,14 +51,13 @@ pub struct ScanOptions {
 
 impl Default for ScanOptions {
     fn default() -> Self {
-        use Statistic::*;
         let sites = |min_maf, most| SiteFilter { min_maf, spacing: 0, max_sites: Some(most) };
         Self {
             sizes: vec![10_000, 100_000, 1_000_000],
-            statistics: vec![Pi, ThetaW, TajimasD, SegregatingSites, FayWuH, NormalizedFayWuH, Fst, Dxy, Da],
+            statistics: Vec::new(),
             all_sites: false,
             garud_haplotypes: 1000,
-            project: 200,
+            project: None,
             haplotypes: 5000,
             linkage: LinkageOptions {
                 filter: sites(0.15, 12_000),
@@ -98,6 +99,7 @@ pub struct GenomeScan<'a> {
 pub struct ScanResult<'a> {
     pub(super) cohort: &'a Cohort<'a>,
     pub(super) options: ScanOptions,
+    pub(super) phase_warning: Option<&'static str>,
     pub(super) tracks: Vec<Tracks<'a>>,
     /// The spectrum of each population.
     pub spectra: Vec<Spectrum>,
@@ -118,7 +120,11 @@ impl<'a> GenomeScan<'a> {
         if !(1..=MAX_SIZES).contains(&options.sizes.len()) {
             return Err(cohort.invalid(format!("give --sizes from 1 to {MAX_SIZES} sizes of window, such as 10k,100k")));
         }
-        options.statistics.retain(|statistic| statistic.populations() <= populations.len());
+        if options.statistics.is_empty() {
+            use Statistic::*;
+            options.statistics = vec![Pi, ThetaW, TajimasD, SegregatingSites, FayWuH, NormalizedFayWuH, Fst, Dxy, Da];
+            options.statistics.retain(|statistic| statistic.populations() <= populations.len());
+        }
         let (all_sites, haplotypes) = (options.all_sites, Some(options.garud_haplotypes));
         let tables = options.sizes.iter().map(|&size| (size, options.statistics.clone()));
         let mut windows = Vec::new();
@@ -132,9 +138,14 @@ impl<'a> GenomeScan<'a> {
         if populations.len() > 2 {
             log::info!("the joint spectrum and LD are of {}: --populations sets the order", names.join(" and "));
         }
-        let alone =
-            populations.iter().map(|own| SpectrumOptions { populations: vec![own.name.clone()], ..Default::default() });
-        let project = Some(pair.iter().map(|population| options.project.min(2 * population.samples.len())).collect());
+        let projected =
+            |own: &[Population], most: usize| own.iter().map(|own| most.min(2 * own.samples.len())).collect();
+        let alone = populations.chunks(1).map(|own| SpectrumOptions {
+            populations: vec![own[0].name.clone()],
+            project: options.project.map(|most| projected(own, most)),
+            fold: None,
+        });
+        let project = Some(projected(pair, options.project.unwrap_or(JOINT_HAPLOTYPES)));
         let joint = (pair.len() == 2).then(|| SpectrumOptions { populations: names.clone(), project, fold: None });
         let spectra = alone.chain(joint).map(|wanted| SpectrumPlan::new(cohort, &wanted, &mut needs, context));
         let spectra = spectra.collect::<Result<Vec<_>>>()?;
@@ -170,9 +181,9 @@ impl<'a> GenomeScan<'a> {
             .collect()
     }
 
-    /// The columns of the table of LD.
-    pub fn linkage_fields(&self) -> Vec<Field> {
-        self.linkage.options.fields()
+    /// The columns of the table of each population's spectrum, and of the table of LD.
+    pub fn fields(&self) -> [Vec<Field>; 2] {
+        [self.spectra[0].options.fields(), self.linkage.options.fields()]
     }
 
     /// Reads the calls once. Each of [`tables`](Self::tables) goes to its own of `sinks`, in batches of columns.
@@ -191,7 +202,7 @@ impl<'a> GenomeScan<'a> {
             options,
             held,
         } = self;
-        let room = pass.room(held, context);
+        let (room, phase_warning) = (pass.room(held, context), cohort.warn_if_unphased()?);
         let mut tracks: Vec<_> = windows.iter().map(|plan| Tracks::new(cohort, plan)).collect();
         let mut batches: Vec<_> = windows.iter().map(|plan| Batch::new(&plan.columns)).collect();
         let outputs = batches.iter_mut().zip(&mut tracks).zip(&mut *sinks);
@@ -226,7 +237,16 @@ impl<'a> GenomeScan<'a> {
         }
         let mut spectra: Vec<_> = spectra.iter().zip(sums).map(|(plan, sums)| plan.finish(sums)).collect();
         let joint = spectra.pop_if(|last| last.shape.len() == 2);
-        Ok(ScanResult { cohort, options, tracks, spectra, joint, linkage: pairer.finish()?, r2: sites.finish() })
+        Ok(ScanResult {
+            cohort,
+            options,
+            phase_warning,
+            tracks,
+            spectra,
+            joint,
+            linkage: pairer.finish()?,
+            r2: sites.finish(),
+        })
     }
 }
 
@@ -235,7 +255,9 @@ fn heatmap_place(cohort: &Cohort, region: Option<&Region>) -> Result<(usize, Ran
     let Some(Region { contig, start, end }) = region else {
         let span = cohort.spans.iter().rev().max_by_key(|span| span.rows.len());
         let span = span.ok_or_else(|| cohort.invalid("it has no variants to scan: convert a VCF that has some"))?;
-        let start = (span.first.midpoint(span.last)).saturating_sub(HEATMAP_BASES / 2);
+        let middle = span.rows.start.midpoint(span.rows.end - 1);
+        let start =
+            (cohort.vcz.positions.read_integers(middle..middle + 1)?[0] as u64).saturating_sub(HEATMAP_BASES / 2);
         return Ok((span.contig, start..start + HEATMAP_BASES));
     };
     let bases = *start..end.unwrap_or(u64::MAX);

@@ -11,6 +11,8 @@ use super::{Cohort, Skip, Tally};
 /// The cells in a batch of a spectrum's table.
 const BATCH_CELLS: usize = 1 << 16;
 
+const FEWER: &str = "project to fewer haplotypes than most sites have called, with --project";
+
 /// How a spectrum is folded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fold {
@@ -63,11 +65,20 @@ pub fn spectra(cohort: &Cohort, options: &[SpectrumOptions], context: &Context) 
         Ok(())
     };
     pass.run(held, context, |band| plans.iter().map(|plan| plan.part(&band)).collect(), merge)?;
+    if let Some((plan, sums)) = plans.iter().zip(&sums).next().filter(|_| sums.iter().all(|sums| sums.tally.used == 0))
+    {
+        let remedy = if sums.tally.skipped(Skip::Uncalled) > 0 { FEWER } else { "choose other variants" };
+        return Err(cohort.invalid(format!(
+            "the spectrum of {} would be over {}: {remedy}",
+            plan.options.populations.join(" and "),
+            sums.tally
+        )));
+    }
     Ok(plans.iter().zip(sums).map(|(plan, sums)| plan.finish(sums)).collect())
 }
 
 pub(super) struct SpectrumPlan {
-    options: SpectrumOptions,
+    pub options: SpectrumOptions,
     /// Each population's number and haplotypes.
     sets: Vec<(usize, u32)>,
     /// The haplotypes on each axis. The second of a spectrum of one population is 0.
@@ -187,7 +198,10 @@ impl SpectrumPlan {
             None => {}
         }
         let populations = self.options.populations.clone();
-        log::info!("the spectrum of {} is over {tally}", populations.join(" and "));
+        match tally.skipped(Skip::Uncalled) > tally.used {
+            true => log::warn!("the spectrum of {} is over only {tally}: {FEWER}", populations.join(" and ")),
+            false => log::info!("the spectrum of {} is over {tally}", populations.join(" and ")),
+        }
         Spectrum {
             shape: shape[..populations.len()].into(),
             populations,

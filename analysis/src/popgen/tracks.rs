@@ -50,6 +50,8 @@ pub(super) struct Track {
     pub statistic: Statistic,
     /// The population or the pair.
     pub name: String,
+    /// The lowest and the highest value, each with the span and the bases of its window.
+    pub extremes: [Option<(f64, usize, [u64; 2])>; 2],
     column: usize,
     points: Vec<Point>,
 }
@@ -98,6 +100,7 @@ impl<'a> Tracks<'a> {
             Track {
                 statistic: column.statistic,
                 name: names.join(" – "),
+                extremes: [None; 2],
                 column: 4 + at,
                 points: vec![Point::default(); POINTS as usize],
             }
@@ -115,14 +118,23 @@ impl<'a> Tracks<'a> {
             while cohort.contig(self.span) != contig || start as u64 >= cohort.spans[self.span].bases.end {
                 self.span += 1;
             }
-            places.push((self.span, self.genome.place(self.span, start.midpoint(end) as u64)));
+            places.push((
+                self.span,
+                self.genome.place(self.span, start.midpoint(end) as u64),
+                [start as u64, end as u64],
+            ));
         }
         let width = (starts[starts.len() - 1] - starts[0]).div_ceil(POINTS);
         for track in &mut self.tracks {
-            for (&(span, place), value) in places.iter().zip(numbers(track.column)) {
+            for (&(span, place, bases), value) in places.iter().zip(numbers(track.column)) {
                 let point = &mut track.points[((place - starts[0]) / width) as usize];
                 (point.place, point.span, point.windows) = (place, span, point.windows + 1);
                 if !value.is_nan() {
+                    for (extreme, sign) in track.extremes.iter_mut().zip([-1.0, 1.0]) {
+                        if extreme.is_none_or(|(known, ..)| sign * value > sign * known) {
+                            *extreme = Some((value, span, bases));
+                        }
+                    }
                     point.values += 1;
                     point.value =
                         if Track::shows_peaks(track.statistic) { point.value.max(value) } else { point.value + value };

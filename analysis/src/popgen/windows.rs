@@ -1,6 +1,7 @@
 use cytearc_compute::Classes;
 use cytearc_storage::layout::OverBudget;
 use cytearc_storage::table::Field;
+use cytearc_storage::vcz::Span;
 use cytearc_storage::{Context, DataType, Result, Values};
 
 use super::cohort::MAX_BASES;
@@ -195,6 +196,18 @@ impl<'a> Windows<'a> {
     pub fn new(cohort: &'a Cohort<'a>, options: &WindowOptions, context: &Context) -> Result<Self> {
         let mut needs = Needs::default();
         let mut plan = WindowPlan::new(cohort, options, &mut needs)?;
+        if !plan.measures.classified.is_empty() {
+            cohort.warn_if_unphased()?;
+        } else if options.haplotypes.is_some() {
+            return Err(cohort.invalid("only Garud's statistics take some of the haplotypes: leave out --haplotypes"));
+        }
+        if options.size.is_none()
+            && !plan.measures.haplotypes.is_empty()
+            && !options.all_sites
+            && cohort.accessible.is_none()
+        {
+            warn_of_long_regions(cohort);
+        }
         let mut pass = Pass::new(cohort, needs, "counting alleles")?;
         pass.admit(plan.held, context).map_err(|over| plan.blame(over))?;
         pass.load(plan.held, false, context)?;
@@ -225,5 +238,17 @@ impl<'a> Windows<'a> {
         self.pass.run(self.plan.held, context, |band| self.plan.segments(&band), merge)?;
         slider.finish()?;
         sink(batch.take())
+    }
+}
+
+/// A store of part of a contig does not say that the rest was never looked at.
+fn warn_of_long_regions(cohort: &Cohort) {
+    let is_long = |span: &&Span| 2 * (span.last - span.first) < span.bases.end - span.bases.start;
+    let spans: Vec<Span> = cohort.spans.iter().filter(is_long).cloned().collect();
+    if !spans.is_empty() {
+        log::warn!(
+            "the variants at {} fill under half of their region, whose other bases count as invariant: if only a part was called, give it with --region or --mask",
+            cohort.covered(&spans)
+        );
     }
 }

@@ -1,11 +1,11 @@
 use std::path::{Path, PathBuf};
 
 use cytearc_analysis::popgen::{AccessibleBuilder, Cohort, Selection, SiteFilter, Streaming};
-use cytearc_cli::count;
+use cytearc_cli::{count, is_same_output};
 use cytearc_convert::text::{PopulationOptions, parse_regions, populations, read_bed};
 use cytearc_storage::layout::parse_count;
 use cytearc_storage::vcz::Vcz;
-use cytearc_storage::{Context, Result};
+use cytearc_storage::{Context, Error, Result};
 
 const HEADING: &str = "Samples, variants and reading";
 
@@ -58,13 +58,20 @@ pub enum Samples {
 }
 
 impl CohortOptions {
-    /// Opens the store, and runs a command on the cohort.
+    /// Opens the store, and runs a command that writes `output` on the cohort.
     pub fn with(
         &self,
         samples: Samples,
+        output: Option<&Path>,
         context: &Context,
         run: impl FnOnce(&Vcz, &Cohort, &Context) -> Result<()>,
     ) -> Result<()> {
+        let beside = PathBuf::from(format!("{}.pops.tsv", self.vcz.to_string_lossy().trim_end_matches('/')));
+        let mut inputs =
+            [Some(&self.vcz), self.pops.as_ref().or(Some(&beside)), self.mask.as_ref()].into_iter().flatten();
+        if let Some(input) = inputs.find(|input| output.is_some_and(|output| is_same_output(input, output))) {
+            return Err(Error::invalid(input.display(), "it is an input: choose another name for the output"));
+        }
         let context = &Context { prefetch: self.prefetch.into(), ..context.clone() };
         let (vcz, mut regions) = (Vcz::open(&self.vcz, context)?, Vec::new());
         for text in &self.region {

@@ -28,7 +28,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> {
-    options.cohort.with(Samples::ByPopulation, context, |_, cohort, context| {
+    options.cohort.with(Samples::ByPopulation, options.output.as_deref(), context, |_, cohort, context| {
         let usual = LinkageOptions::default();
         let wanted = LinkageOptions {
             populations: names(cohort),

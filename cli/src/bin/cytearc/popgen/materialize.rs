@@ -30,7 +30,7 @@ pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> 
             "haplotypes go to .npy: for a smaller store use `cytearc-convert subset`",
         ));
     }
-    options.cohort.with(Samples::Together, context, |vcz, cohort, context| {
+    options.cohort.with(Samples::Together, Some(path), context, |vcz, cohort, context| {
         let (file, ids) = (OutputFile::create(path, common.overwrite)?, vcz.sample_ids()?);
         let (mut haplotypes, mut names) = (Vec::new(), Vec::new());
         for population in cohort.populations() {

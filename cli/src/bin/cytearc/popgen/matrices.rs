@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use cytearc_analysis::popgen::{self, Blocks, R2, Relatedness};
+use cytearc_analysis::popgen::{self, R2, Relatedness};
 use cytearc_cli::{Common, count};
 use cytearc_convert::export::{Labels, SquareWriter, extension_of};
 use cytearc_storage::table::Field;
@@ -34,6 +34,9 @@ pub struct RelatednessOptions {
     /// Write 32-bit floats to .npy
     #[arg(long)]
     float32: bool,
+    /// The least frequency of a site's rarer allele
+    #[arg(long, alias = "maf", value_name = "F", default_value = "0")]
+    min_maf: f64,
     /// The most rows to make from one read of the store [default: as many as fit the budget]
     #[arg(long, value_name = "N", value_parser = count)]
     block_size: Option<usize>,
@@ -63,7 +66,7 @@ fn writer(
 }
 
 pub fn r2(options: &R2Options, common: &Common, context: &Context) -> Result<()> {
-    options.cohort.with(Samples::Together, context, |_, cohort, context| {
+    options.cohort.with(Samples::Together, options.output.as_deref(), context, |_, cohort, context| {
         let wanted = popgen::R2Options { filter: options.pairs.filter(), dosages: options.dosages };
         let r2 = R2::new(cohort, options.pairs.haplotypes, &wanted, context)?;
         write_r2(&r2, options.output.as_deref(), options.float32, common, context)
@@ -84,7 +87,7 @@ pub fn relatedness(
     common: &Common,
     context: &Context,
 ) -> Result<()> {
-    options.cohort.with(Samples::Together, context, |vcz, cohort, context| {
+    options.cohort.with(Samples::Together, options.output.as_deref(), context, |vcz, cohort, context| {
         let (ids, path) = (vcz.sample_ids()?, options.output.as_deref());
         let ids: Vec<String> = cohort.samples().into_iter().map(|sample| ids[sample].clone()).collect();
         let mut matrix = match path.filter(|path| ["bin", "grm"].contains(&&extension_of(path)[..])) {
@@ -99,9 +102,13 @@ pub fn relatedness(
                 writer(path, vec![(Field::text("sample"), Values::Text(ids))], name, options.float32, common, context)?
             }
         };
-        let (blocks, context) =
-            (Blocks { block_size: options.block_size, full: matrix.is_full() }, context.holding(matrix.bytes()));
-        let tally = measure.run(cohort, blocks, &context, |rows, columns, values| matrix.put(rows, columns, values))?;
+        let wanted = popgen::RelatednessOptions {
+            min_maf: options.min_maf,
+            block_size: options.block_size,
+            full: matrix.is_full(),
+        };
+        let context = context.holding(matrix.bytes());
+        let tally = measure.run(cohort, wanted, &context, |rows, columns, values| matrix.put(rows, columns, values))?;
         matrix.finish(tally.used)
     })
 }

@@ -1,14 +1,18 @@
 use std::path::{Path, PathBuf};
 
-use cytearc_analysis::popgen::{Cohort, GenomeScan, ScanOptions, SpectrumOptions, Statistic};
+use cytearc_analysis::popgen::{Cohort, GenomeScan, ScanOptions, Statistic};
 use cytearc_cli::{Common, count};
 use cytearc_convert::export::{OutputFile, TableWriter};
 use cytearc_convert::text::parse_regions;
 use cytearc_storage::layout::parse_count;
 use cytearc_storage::{Context, Error, Result, Values};
 
-use super::cohort::{CohortOptions, Samples, names};
+use super::cohort::{CohortOptions, Samples};
 use super::{matrices, spectrum};
+
+const FORMATS: [&str; 3] = ["tsv", "csv", "parquet"];
+const REPORT: &str = "report.html";
+const JOINT: &str = "joint_sfs.fs";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -16,7 +20,7 @@ pub struct Options {
     #[arg(short, long, value_name = "FOLDER")]
     output: PathBuf,
     /// The format of the tables
-    #[arg(long, default_value = "tsv", value_parser = ["tsv", "csv", "parquet"])]
+    #[arg(long, default_value = "tsv", value_parser = FORMATS)]
     format: String,
     /// The sizes of the windows; Garud's statistics take the least [default: 10k,100k,1M]
     #[arg(long, alias = "size", value_name = "LIST", value_delimiter = ',', value_parser = parse_count)]
@@ -24,7 +28,7 @@ pub struct Options {
     /// Their statistics, as in `windows` [default: pi,theta_w,tajimas_d,segregating_sites,fay_wu_h,normalized_fay_wu_h,fst,dxy,da]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     stats: Vec<Statistic>,
-    /// The haplotypes that the joint spectrum is projected to [default: 200]
+    /// The haplotypes that every spectrum is projected to [default: only the joint one is, to 200]
     #[arg(long, value_name = "N", value_parser = count)]
     project: Option<usize>,
     /// The haplotypes of each population for Garud's statistics [default: 1000]
@@ -45,7 +49,7 @@ pub struct Options {
     /// For LD, the probes in each region or contig [default: 16, or fewer where they would be under 5 Mb]
     #[arg(long, value_name = "N", value_parser = parse_count)]
     probes: Option<u64>,
-    /// The region of the heatmap of r² [default: the middle megabase]
+    /// The region of the heatmap of r² [default: the megabase around the middle variant]
     #[arg(long, value_name = "REGION")]
     heatmap: Option<String>,
     /// For the heatmap, the least frequency of a site's rarer allele [default: 0.05]
@@ -67,11 +71,11 @@ fn listed<T: Clone>(list: &[T]) -> Option<Vec<T>> {
 }
 
 pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> {
-    options.cohort.with(Samples::ByPopulation, context, |vcz, cohort, context| {
+    options.cohort.with(Samples::ByPopulation, Some(&options.output), context, |vcz, cohort, context| {
         let mut wanted = ScanOptions { all_sites: options.cohort.all_sites, ..Default::default() };
         set(&mut wanted.sizes, listed(&options.sizes));
         set(&mut wanted.statistics, listed(&options.stats));
-        set(&mut wanted.project, options.project);
+        wanted.project = options.project;
         set(&mut wanted.garud_haplotypes, options.garud_haplotypes);
         set(&mut wanted.haplotypes, options.haplotypes);
         set(&mut wanted.linkage.edges, listed(&options.bins));
@@ -105,12 +109,20 @@ pub fn write(
     // Every file is started before the calls are read, so that one in the way stops the scan at once.
     let (path, mut beside) = (|name: &str| folder.join(format!("{name}.{format}")), context.holding(scan.bytes()));
     let file = |name: &str| OutputFile::create(&folder.join(name), common.overwrite);
-    let report = file("report.html")?;
-    let joint = (cohort.populations().len() > 1).then(|| file("joint_sfs.fs")).transpose()?;
+    let report = file(REPORT)?;
+    let joint = (cohort.populations().len() > 1).then(|| file(JOINT)).transpose()?;
     ["r2.npy", "r2.ids.tsv"].into_iter().try_for_each(|name| file(name).map(drop))?;
-    let alone = SpectrumOptions { populations: names(cohort)[..1].into(), ..Default::default() };
-    let spectra = spectrum::table(Some(&path("sfs")), &alone, common, &beside)?;
-    let mut linkage = common.table(Some(&path("ld")), &scan.linkage_fields(), 0, &beside)?;
+    let [spectrum_fields, linkage_fields] = scan.fields();
+    let spectra = common.table(Some(&path("sfs")), &spectrum_fields, spectrum::ROWS, &beside)?;
+    let mut linkage = common.table(Some(&path("ld")), &linkage_fields, 0, &beside)?;
+    let mut names: Vec<_> = scan
+        .tables()
+        .into_iter()
+        .map(|table| table.name)
+        .chain(["sfs".into(), "ld".into()])
+        .map(|name| format!("{name}.{format}"))
+        .collect();
+    names.extend(joint.as_ref().map(|_| JOINT.into()));
     let mut tables = Vec::new();
     for table in scan.tables() {
         tables.push(common.table(Some(&path(&table.name)), &table.fields, table.rows, &beside)?);
@@ -126,5 +138,24 @@ pub fn write(
     tables.into_iter().chain([linkage]).try_for_each(TableWriter::finish)?;
     spectrum::as_table(spectra, &found.spectra)?;
     joint.zip(found.joint).map_or(Ok(()), |(file, joint)| spectrum::for_moments(file, &joint, false))?;
-    report.finish_with(page.as_bytes()).map(|()| folder.join("report.html"))
+    if folder.join(REPORT).exists() {
+        remove_earlier(folder, &names)
+            .map_err(|error| Error::io("remove an earlier table from", folder.display(), error))?;
+    }
+    report.finish_with(page.as_bytes()).map(|()| folder.join(REPORT))
+}
+
+/// Removes the tables that an earlier scan left and this one did not replace, which would pass for its own.
+fn remove_earlier(folder: &Path, own: &[String]) -> std::io::Result<()> {
+    for entry in std::fs::read_dir(folder)? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        let is_table = name.split_once('.').is_some_and(|(stem, format)| {
+            let is_windows = stem.strip_prefix("windows_").is_some_and(|size| size.parse::<u64>().is_ok());
+            FORMATS.contains(&format) && (is_windows || ["garud", "sfs", "ld"].contains(&stem))
+        });
+        if (is_table || name == JOINT) && !own.contains(&name) {
+            std::fs::remove_file(folder.join(name))?;
+        }
+    }
+    Ok(())
 }

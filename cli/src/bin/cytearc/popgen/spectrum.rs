@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use cytearc_analysis::popgen::{Fold, Spectrum, SpectrumOptions, spectra};
 use cytearc_cli::{Common, count};
@@ -6,6 +6,9 @@ use cytearc_convert::export::{ArrayFile, OutputFile, TableWriter, extension_of, 
 use cytearc_storage::{Context, DataType, Error, Result, Values};
 
 use super::cohort::{CohortOptions, Samples, names};
+
+/// About the most rows in a table of spectra.
+pub const ROWS: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,7 +32,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> {
-    options.cohort.with(Samples::ByPopulation, context, |vcz, cohort, context| {
+    options.cohort.with(Samples::ByPopulation, options.output.as_deref(), context, |vcz, cohort, context| {
         let (names, output) = (names(cohort), options.output.as_deref());
         let (format, listed) = (output.map(extension_of).unwrap_or_default(), cytearc_storage::choices(&names));
         let (is_single, place) = (["fs", "sfs", "npy"].contains(&&format[..]), vcz.root.place());
@@ -44,6 +47,9 @@ pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> 
             }
             _ if is_for_moments && options.joint && options.fold => {
                 "moments and dadi fold both populations together: use --fold-pooled, or write .npy".into()
+            }
+            1 if sizes.len() > 1 => {
+                "there is one population: give --project one size, or assign more with --pops".into()
             }
             count if ![0, count].contains(&sizes.len()) => {
                 format!("give --project one size, or one for each of {listed}")
@@ -76,12 +82,8 @@ pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> 
                 "its extension names no format: use .fs, .npy, .tsv, .csv or .parquet",
             ));
         }
-        as_table(table(output, &wanted[0], common, context)?, &spectra(cohort, &wanted, context)?)
+        as_table(common.table(output, &wanted[0].fields(), ROWS, context)?, &spectra(cohort, &wanted, context)?)
     })
-}
-
-pub fn table(path: Option<&Path>, wanted: &SpectrumOptions, common: &Common, context: &Context) -> Result<TableWriter> {
-    common.table(path, &wanted.fields(), 1 << 20, context)
 }
 
 pub fn as_table(mut table: TableWriter, spectra: &[Spectrum]) -> Result<()> {
