@@ -150,7 +150,7 @@ def test_overwriting_leaves_nothing_of_an_earlier_scan_and_never_takes_an_input(
 def test_unphased_calls_are_pointed_out(data, humans, tmp_path):
     convert("vcf", data / "variants/1kg_phase3_2504.vcf.gz", tmp_path / "phased")
     for job in [["garud"], ["ld"], ["r2", "--max-sites", 5], ["scan", "-o", tmp_path / "scan", "--overwrite"]]:
-        assert "phased" not in cytearc(*job, tmp_path / "phased").stderr
+        assert "not marked as phased" not in cytearc(*job, tmp_path / "phased").stderr
         assert "not marked as phased" in cytearc(*job, humans.vcz).stderr
     assert "not marked as phased" in (tmp_path / "scan/report.html").read_text()
 

@@ -3,8 +3,8 @@
 use cytearc_codecs::simd::chosen;
 use fearless_simd::{Simd, dispatch};
 
-/// The observations that wait to be projected. Equal ones among them are projected once.
-const WAITING: usize = 1 << 19;
+/// The observations that wait to be projected, in one sample and in two. Equal ones among them are projected once.
+const WAITING: [usize; 2] = [1 << 14, 1 << 19];
 /// Counts below this in both full samples, as most are, are tallied to the end.
 const SMALL: usize = 64;
 /// A probability of less than the likeliest times this is left out.
@@ -24,7 +24,9 @@ pub struct Projection {
 
 impl Projection {
     /// Its memory besides the table.
-    pub const BYTES: u64 = (16 * WAITING + 8 * SMALL * SMALL) as u64;
+    pub fn bytes(targets: [usize; 2]) -> u64 {
+        (16 * WAITING[targets[1].min(1)] + 8 * SMALL * SMALL) as u64
+    }
 
     /// For two samples of up to `full`, each projected to its target. A histogram of one has a second of size 0.
     pub fn new(full: [u32; 2], targets: [usize; 2]) -> Self {
@@ -41,7 +43,7 @@ impl Projection {
             return;
         }
         self.waiting.push(draws.as_flattened().iter().fold(0, |key, &number| key << 32 | u128::from(number)));
-        if self.waiting.len() == WAITING {
+        if self.waiting.len() == WAITING[self.targets[1].min(1)] {
             self.project_waiting();
         }
     }

@@ -133,7 +133,7 @@ impl SpectrumPlan {
 
     pub fn bytes(&self) -> u64 {
         let cells = (self.sizes[0] as u64 + 1) * (self.sizes[1] as u64 + 1);
-        8 * cells + if self.options.project.is_some() { Projection::BYTES } else { 0 }
+        8 * cells + if self.options.project.is_some() { Projection::bytes(self.sizes) } else { 0 }
     }
 
     fn blame(&self, over: OverBudget) -> OverBudget {
