@@ -22,8 +22,8 @@ GENES = 33_538
 
 def gene_rates(random: np.random.Generator) -> Any:
     """Each of 16 cell types' share of each gene."""
-    rates = random.gamma(0.1, size=(16, GENES)) * 0.2 + random.gamma(0.09, size=GENES)
-    rates[:, :13] = 8.0
+    rates = random.gamma(0.02, size=(16, GENES)) * 0.2 + random.gamma(0.018, size=GENES)
+    rates[:, :13] = 1.6
     return rates / rates.sum(axis=1, keepdims=True)
 
 

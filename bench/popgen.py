@@ -112,7 +112,7 @@ def race_pairs(folder: Path, work: Path) -> None:
     ours("cytearc-convert", "vcf", work / "panel.bcf", vcz, "--profile", "cloud", repeats=1)
     theirs = partial(run, "plink1.9", "--bfile", plink_files(vcz, plink), "--threads", 2, "--out", plink)
     rows = []
-    for name, own, flags, ending in [
+    jobs: list[tuple[str, list[object], list[object], str]] = [
         ("GRM", ["grm"], ["--make-rel", "square", "bin"], "rel"),
         ("IBS", ["ibs"], ["--distance", "ibs", "flat-missing", "square", "bin"], "mibs"),
         (
@@ -122,13 +122,14 @@ def race_pairs(folder: Path, work: Path) -> None:
             "ld",
         ),
         ("r² of haplotypes, beside the same", ["r2", "--min-maf", 0.05], [], ""),
-    ]:
+    ]
+    for name, own, flags, ending in jobs:
         if flags:
             baseline = theirs(*flags)
         cost = ours("cytearc", *own, vcz, "-o", work / "ours.npy", "--overwrite")
         found = np.load(work / "ours.npy", "r")
         if ending:
-            expected = np.memmap(f"{plink}.{ending}.bin", "f8", "r", shape=found.shape)
+            expected: Any = np.memmap(f"{plink}.{ending}.bin", "f8", "r", shape=found.shape)
             np.testing.assert_allclose(
                 np.tril(found[-200:], len(found) - 201), np.tril(expected[-200:], len(found) - 201), atol=1e-9
             )
