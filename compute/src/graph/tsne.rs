@@ -59,11 +59,21 @@ impl Tsne {
     ///
     /// It runs on one thread, because on more the library's sums depend on their timing.
     pub fn run(&self, graph: &Graph, start: &[f32], context: &Context) -> Result<Vec<f32>> {
+        self.run_expecting(LIKELY_WIDTH, graph, start, context)
+    }
+
+    pub(super) fn run_expecting(
+        &self,
+        width: f32,
+        graph: &Graph,
+        start: &[f32],
+        context: &Context,
+    ) -> Result<Vec<f32>> {
         self.check().and_then(|()| graph.check()).map_err(invalid("t-SNE"))?;
         let (cells, k, start) = (graph.cells(), graph.k, Points::new(start, 2)?);
         require(start.len() == cells, "the start's length", start.len(), "the graph's").map_err(invalid("t-SNE"))?;
         let step = || format!("t-SNE of {cells} cells with {k} neighbours each");
-        context.resources.admit(self.bytes(cells, k), step)?;
+        context.resources.admit(bytes_at(cells, k, width), step)?;
         context.progress.begin("t-SNE", self.iterations as u64);
 
         let order = start.equals_together();
@@ -108,7 +118,7 @@ impl Tsne {
     }
 }
 
-fn bytes_at(cells: usize, k: usize, width: f32) -> u64 {
+pub(super) fn bytes_at(cells: usize, k: usize, width: f32) -> u64 {
     // The grid has about six points to a unit of width. It and its transforms are doubled as they grow.
     let side = if cells < GRID_FROM { 0 } else { (6.5 * width.clamp(10.0, 1000.0)) as usize };
     (cells * (44 * k + 260) + 32 * side * side + (1 << 20)) as u64

@@ -37,3 +37,9 @@ pub fn with_peak<T>(step: impl FnOnce() -> T) -> (T, u64) {
     HELD_AND_PEAK.set((0, 0));
     (step(), HELD_AND_PEAK.get().1 as u64)
 }
+
+/// The most that this thread has allocated since it started, or since [`with_peak`] last did.
+#[allow(dead_code)]
+pub fn peak() -> u64 {
+    HELD_AND_PEAK.get().1 as u64
+}

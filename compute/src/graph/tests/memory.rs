@@ -1,6 +1,9 @@
 //! The estimates against what is really allocated.
 
-use super::allocator::with_peak;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::allocator::{peak, with_peak};
 use super::*;
 
 /// Runs a step with one worker and a budget of its estimate, which must cover it and not be far above it.
@@ -37,5 +40,34 @@ fn each_step_keeps_within_its_estimate() {
         within("silhouette", silhouette.bytes(len, dims), |c| {
             silhouette.run(points, &[&found[0].labels, &found[1].labels], c)
         });
+    }
+}
+
+/// Notes the peak of the thread that reports progress.
+struct Watcher(AtomicU64);
+
+impl cytearc_storage::Progress for Watcher {
+    fn begin(&self, _: &str, _: u64) {}
+
+    fn advance(&self, _: u64) {
+        self.0.store(peak(), Ordering::Relaxed);
+    }
+}
+
+#[test]
+fn tsne_keeps_within_its_estimate_or_stops() {
+    let tsne = Tsne { iterations: 300, early_iterations: 10, ..Tsne::default() };
+    for (len, k) in [(900, 40), (2000, 11)] {
+        let values = clouds(len, 2, 4, 3.0, 9);
+        let (graph, watcher) = (graph(Points::new(&values, 2).unwrap(), k, &context(1)), Arc::new(Watcher(0.into())));
+        let mut context = Context { progress: watcher.clone(), ..context(1) };
+        let (layout, own) = with_peak(|| tsne.run(&graph, &values, &context).unwrap());
+        let width = layout.iter().copied().fold(0.0, f32::max) - layout.iter().copied().fold(0.0, f32::min);
+        let (taken, estimate) = (own + watcher.0.load(Ordering::Relaxed), tsne::bytes_at(len, k, width));
+        assert!(taken <= estimate && estimate <= tsne.bytes(len, k), "{taken} bytes, estimated as {estimate}");
+
+        context.resources.memory = tsne::bytes_at(len, k, 0.0);
+        let stopped = tsne.run_expecting(0.0, &graph, &values, &context).err().map(|error| error.to_string());
+        assert_eq!(stopped.is_some_and(|message| message.starts_with("t-SNE of 2000 cells")), len == 2000, "{width}");
     }
 }
