@@ -118,3 +118,9 @@ def test_a_run_without_components_or_clusters_exports(run, tmp_path):
     found = anndata.read_h5ad(tmp_path / "bare.h5ad")
     np.testing.assert_array_equal(found.obsm["X_pca"], bare("pca"))
     assert not found.varm and "rank_genes_groups" not in found.uns
+
+
+def test_an_export_never_replaces_a_store(run, tmp_path):
+    other = shutil.copytree(run.store, tmp_path / "other.zarr")
+    assert "never replaces" in refusal(convert, "export", run.store, other, "--overwrite")
+    assert (other / "cytearc_engine/runs/first").is_dir()

@@ -2,6 +2,7 @@
 
 import shutil
 
+import anndata
 import cytearc as peer
 import numpy as np
 import pytest
@@ -57,6 +58,11 @@ def test_snn_gives_cytearcs_graph(pbmc, cite, tmp_path):
     theirs = data.integration.modalities([own["graph"] for own in made.values()], method="snn")
     options = ["--integrate", "RNA,ADT", "--set", "integration.method=snn", *QUICK]
     ours = pipeline(pbmc.store, "snn", *options, results=tmp_path / "own")
+    convert("export", pbmc.store, tmp_path / "snn.h5ad", "--run", "snn", "--results", tmp_path / "own")
+    exported = anndata.read_h5ad(tmp_path / "snn.h5ad")
+    assert (
+        set(exported.obsp) == {"connectivities", "RNA_distances"} and "distances_key" not in exported.uns["neighbors"]
+    )
     inputs, ranks = {}, []
     for assay, own in made.items():
         targets, weights = load(own["graph"], "edges")[:, 1].reshape(-1, 11), load(own["graph"], "weights")

@@ -225,6 +225,23 @@ def test_settings_from_a_file(store, tmp_path):
     run = pipeline(store, "file", "--params", file, "--pca-dims", 6)
     assert run("pca").shape[1] == 6 and run.record["settings"]["umap"]["epochs"] == 20
     assert run.stages("skipped") >= {"paris", "cell_cycle"}
+    file.write_text('{"highly_variable_features": {"top_n": 50}, "umap": {"n_epochs": 20, "spread": 3}}')
+    done = cytearc(
+        "pipeline",
+        store,
+        "--params",
+        file,
+        "--hvg-count",
+        70,
+        "--set",
+        "umap.epochs=9",
+        "--set",
+        "lsi.dims=3",
+        "--dry-run",
+    )
+    assert all(setting in done.stdout for setting in ["top_n=70", "epochs=9", "spread=3"])
+    assert "the settings of lsi have no effect" in done.stderr
+    assert "cannot be cut" in refusal(cytearc, "pipeline", store, "--set", "paris.clusters=5000", "--dry-run")
     for text, message in [("pca: 3", "line 1"), ('{"pca": {"dim": 3}}', "pca.dim"), ("[]", "JSON such as")]:
         file.write_text(text)
         assert re.search(
@@ -271,15 +288,26 @@ def test_odd_inputs_give_a_result_or_a_plain_message(tmp_path, name):
         return
     run = pipeline(store, "odd")
     assert all(np.isfinite(run(output)).all() for output in ["pca", "umap", "doublets"])
-    assert run("clusters").min() == 1
+    assert run("clusters").min() == 1 and run("doublets", "predicted_doublets").mean() <= 0.2
     if name == "a disconnected graph":
         blocks = np.repeat(range(4), 40)[run("filtering")]
         assert len(set(zip(blocks, run("clusters"), strict=True))) == run("clusters").max()
     cytearc("report", *run.where, "--html", tmp_path / "odd.html", "--markers", "-", "--cells", tmp_path / "cells.csv")
 
 
+def test_a_refusal_names_a_budget_that_is_enough(store):
+    message = refusal(cytearc, "pipeline", store, "--label", "small", "--mem-budget", "2M", "--hvg-count", 300)
+    pipeline(store, "small", "--mem-budget", re.search(r"\((\d+) bytes\)", message)[1], "--hvg-count", 300)
+
+
+def test_normalised_values_are_pointed_out(tmp_path):
+    store = imported(planted_counts(100, 300).X.log1p(), tmp_path / "logs.zarr")
+    assert "not whole numbers" in cytearc("pipeline", store, "--label", "logs").stderr
+
+
 def test_one_cluster(store, tmp_path):
     run = pipeline(store, "one", "--where", "type=type0", "--resolutions", "1e-6,2e-6")
+    assert "(where type=type0)" in cytearc("report", *run.where).stdout
     assert set(run("clusters")) == {1} and np.isnan(run("cluster_selection", "scores")).all()
     done = cytearc("report", *run.where, "--html", tmp_path / "one.html", "--markers", "-")
     assert len(done.stdout.splitlines()) == 1

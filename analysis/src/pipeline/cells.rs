@@ -14,6 +14,8 @@ use crate::rna::{Cells, Filter, Filtered, Labels, Sizes};
 
 /// About the memory of one name.
 const NAME_BYTES: u64 = 64;
+/// What filtering may take under any budget, out of the 64 MiB that are allowed on top.
+const LEAST_BUDGET: u64 = 32 << 20;
 
 /// The counts of the kept cells in one assay.
 pub struct Counts<'a> {
@@ -105,8 +107,11 @@ impl<'a> Plan<'a> {
         };
         too_few(before, "selected", "select more")?;
         let context = context.holding(2 * input.len() as u64);
+        // A budget too small even for this is refused later, by the figure of the largest stage.
+        let mut roomy = context.clone();
+        roomy.resources.memory = roomy.resources.memory.max(LEAST_BUDGET);
         let Filtered { kept, bounds } = match filter {
-            Some(filter) => filter.run(store, assay, &input, &context)?,
+            Some(filter) => filter.run(store, assay, &input, &roomy)?,
             None => Filtered { kept: input.clone(), bounds: Vec::new() },
         };
         let (cells, kept) = (count(&kept), Rc::new(kept));
@@ -132,6 +137,11 @@ impl<'a> Plan<'a> {
         plan.record.seconds = start.elapsed().as_secs_f64();
         plan.steps[0].record.seconds = plan.record.seconds;
         Ok(plan)
+    }
+
+    /// Records, in words, how the cells that it starts from were chosen.
+    pub fn describe_selection(&mut self, words: impl IntoIterator<Item = String>) {
+        self.record.selection.extend(words);
     }
 
     /// The counts of the kept cells in an assay of the store.

@@ -14,8 +14,20 @@ impl Changes {
     /// Sets `stage.name`, which also switches the stage on, or a name that stands alone.
     pub fn set(&mut self, key: &str, value: Value) -> Result<()> {
         let mut changed = Value::Object(self.0.clone());
+        let key = &key.replace("highly_variable_features", "hvg")[..];
         match key.split_once('.') {
-            Some((stage, name)) if changed[stage].is_object() => changed[stage][name] = value,
+            Some((stage, name)) if changed[stage].is_object() => {
+                // An earlier change may have used the setting's other name.
+                let is_same = |other: &str, own: &Value| {
+                    let both = Settings::deserialize(json!({stage: {other: own, name: value}}));
+                    both.is_err_and(|error| error.to_string().starts_with("duplicate field"))
+                };
+                changed[stage]
+                    .as_object_mut()
+                    .into_iter()
+                    .for_each(|own| own.retain(|other, own| !is_same(other, own)));
+                changed[stage][name] = value;
+            }
             Some((stage, name)) => changed[stage] = json!({name: value}),
             None if value == true && changed[key].is_object() => {}
             None => changed[key] = value,

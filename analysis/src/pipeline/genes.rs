@@ -31,7 +31,13 @@ impl<'a> Plan<'a> {
             .needs(counts.cells_bytes() + GeneSummary::bytes(&counts.sizes));
         let counts = counts.clone();
         self.add(stage, move |work| {
-            let summary = GeneSummary::new(&counts.cells(work)?, &work.context)?;
+            let cells = counts.cells(work)?;
+            if cells.has_fractions() {
+                const DOUBT: &str = "the values are not whole numbers, and are normalised as if they were raw counts";
+                log::warn!("{DOUBT}: if they are not, import the counts with --matrix raw or --matrix layers/NAME");
+                work.note(DOUBT);
+            }
+            let summary = GeneSummary::new(&cells, &work.context)?;
             let shape = [summary.mean.len()];
             work.new.numbers("mean", &shape, &summary.mean)?;
             work.new.numbers("variance", &shape, &summary.variance)?;

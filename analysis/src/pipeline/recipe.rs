@@ -22,8 +22,15 @@ impl<'a> Plan<'a> {
             input.iter_mut().zip(subset).for_each(|(marked, chosen)| *marked &= chosen);
         }
         let others = settings.integration.0.as_ref().map_or(Ok(Vec::new()), |own| own.others(store, &assay))?;
+        warn_of_unused(settings, &others.iter().chain([&assay]).collect::<Vec<_>>());
         let mut plan = Self::new(store, &assay, input, settings.filtering.0.as_ref(), context)?;
         plan.record.settings = json!(settings);
+        if let Some(clusters) =
+            settings.paris.0.as_ref().and_then(|paris| paris.clusters).filter(|&clusters| clusters > plan.cells())
+        {
+            let problem = format!("{clusters} clusters cannot be cut from {} cells: ask for fewer", plan.cells());
+            return Err(Error::invalid("the settings of paris", problem));
+        }
 
         let counts = plan.counts(assay)?;
         let coordinates = plan.coordinates(&counts, settings)?;
@@ -163,5 +170,25 @@ impl<'a> Plan<'a> {
         self.label_column("clusters", &clusters, "values");
         self.record.columns.rotate_right(1);
         Some(clusters)
+    }
+}
+
+/// Warns of changed settings that none of a run's assays has a stage for.
+fn warn_of_unused(settings: &Settings, assays: &[&Assay]) {
+    let has = |wanted: Option<Weighting>| assays.iter().any(|assay| Weighting::of(&assay.kind) == wanted);
+    let (usual, rna) = (Settings::default(), has(None));
+    for (section, is_unused, scope) in [
+        ("hvg", !rna && settings.hvg != usual.hvg, "RNA"),
+        ("normalization", !rna && settings.normalization != usual.normalization, "RNA"),
+        (
+            "pca",
+            !rna && !has(Some(Weighting::Clr)) && settings.pca != usual.pca,
+            "RNA and ADT, and peaks take lsi.dims",
+        ),
+        ("lsi", !has(Some(Weighting::TfIdf)) && settings.lsi != usual.lsi, "ATAC"),
+    ] {
+        if is_unused {
+            log::warn!("the settings of {section} have no effect: they are for {scope}");
+        }
     }
 }

@@ -58,7 +58,6 @@ pub struct Settings {
     pub cell_key: String,
     pub filtering: Switch<Filter>,
     pub cell_cycle: Switch<CellCycle>,
-    #[serde(alias = "highly_variable_features")]
     pub hvg: VariableGenes,
     pub normalization: Normalization,
     pub pca: Pca,

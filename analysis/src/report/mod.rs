@@ -56,9 +56,11 @@ impl<'a> Report<'a> {
     pub fn sentences(&self) -> [String; 2] {
         let (record, limits) = (&self.run.record, &self.run.record.limits);
         let count = |outcome| record.stages.iter().filter(|stage| stage.outcome == outcome).count();
+        let chosen =
+            if record.selection.is_empty() { String::new() } else { format!(" ({})", record.selection.join("; ")) };
         [
             format!(
-                "{} of {} cells of the assay {} in {:.2} s: {} stages computed, {} reused, {} skipped.",
+                "{} of {} cells of the assay {}{chosen} in {:.2} s: {} stages computed, {} reused, {} skipped.",
                 record.cells,
                 self.kept.len(),
                 record.assay,

@@ -89,6 +89,11 @@ impl<'a> Cells<'a> {
         })
     }
 
+    /// Whether any kept cell's total is not a whole number, as after normalisation.
+    pub fn has_fractions(&self) -> bool {
+        self.totals.iter().zip(&self.kept).any(|(total, &kept)| kept && total.fract() != 0.0)
+    }
+
     /// How many are kept.
     pub fn count(&self) -> usize {
         self.kept.iter().filter(|&&kept| kept).count()

@@ -123,13 +123,36 @@ impl Doublets {
             let score = |&count: &u32| self.score(count, index.k(), simulated as f64 / members.len() as f64);
             let first = result.simulated_scores.len();
             result.simulated_scores.extend(counts[members.len()..].iter().map(score));
-            let limit = self.threshold.unwrap_or_else(|| threshold(&result.simulated_scores[first..]));
+            let found = || {
+                self.believed(
+                    threshold(&result.simulated_scores[first..]),
+                    counts[..members.len()].iter().map(score),
+                    name,
+                )
+            };
+            let limit = self.threshold.unwrap_or_else(found);
             for (&cell, score) in members.iter().zip(counts.iter().map(score)) {
                 (result.scores[cell as usize], result.predicted[cell as usize]) = (score, score > limit);
             }
             result.thresholds.push(limit);
         }
         Ok(result)
+    }
+
+    /// A threshold that was found from the simulated scores, or 1 if what it flags among `scores` cannot be doublets.
+    fn believed(&self, limit: f64, scores: impl ExactSizeIterator<Item = f64>, sample: &str) -> f64 {
+        /// Below this many cells, the simulated scores are too few to show their two heaps.
+        const FEW: usize = 500;
+        let (cells, flagged) = (scores.len(), scores.filter(|&score| score > limit).count());
+        if flagged as f64 <= 4.0 * self.expected_doublet_rate * cells as f64 {
+            return limit;
+        }
+        let is_void = cells < FEW || 2 * flagged > cells;
+        let outcome = if is_void { "none is flagged" } else { "check their scores" };
+        log::warn!(
+            "{sample}: {flagged} of {cells} cells score like doublets, far more than doublets.expected_doublet_rate, so {outcome}; doublets.threshold sets the limit"
+        );
+        if is_void { 1.0 } else { limit }
     }
 
     /// The chance that a point is a doublet, if `simulated` of its `k` neighbours are simulated ones.

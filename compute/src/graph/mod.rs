@@ -24,6 +24,7 @@ mod leiden;
 mod math;
 mod paris;
 mod points;
+mod ranking;
 pub(crate) mod search;
 mod silhouette;
 mod snn;

@@ -1,9 +1,9 @@
 //! One graph from several, by the neighbours that the ends of each edge share.
 
-use std::cmp::Reverse;
-
 use cytearc_storage::{Context, Result};
+use fearless_simd::{Simd, dispatch};
 
+use super::ranking::Ranking;
 use super::team::{Team, prefetch};
 use super::{Checked, Graph, invalid, require};
 
@@ -29,32 +29,50 @@ impl Snn {
         context.progress.begin("SNN", cells as u64);
         let (mut targets, mut weights) = (vec![0; cells * k], vec![0.0; cells * k]);
         let items = targets.chunks_mut(ITEM * k).zip(weights.chunks_mut(ITEM * k)).enumerate();
-        team.each(items, |(marks, ranked): &mut (Vec<u8>, Vec<_>), (item, (targets, weights))| {
-            marks.resize(cells, 0);
+        team.each(items, |scratch: &mut Scratch, (item, (targets, weights))| {
+            scratch.marks.resize(cells, 0);
             for (cell, (targets, weights)) in (item * ITEM..).zip(targets.chunks_mut(k).zip(weights.chunks_mut(k))) {
-                ranked.clear();
-                for graph in graphs {
-                    let (own, weights) = graph.row(cell);
-                    graph.row((cell + 1) % cells).0.iter().for_each(|&coming| prefetch(graph.row(coming as usize).0));
-                    own.iter().for_each(|&other| marks[other as usize] = 1);
-                    for (&other, &weight) in own.iter().zip(weights) {
-                        let shared: u32 =
-                            graph.row(other as usize).0.iter().map(|&at| u32::from(marks[at as usize])).sum();
-                        let rank = f64::from(weight) + f64::from(shared) / (k - 1) as f64;
-                        ranked.push((Reverse(rank.to_bits()), other, weight));
-                    }
-                    own.iter().for_each(|&other| marks[other as usize] = 0);
-                }
-                ranked.sort_by_key(|&(rank, other, _)| (rank, other));
-                let distinct = ranked.iter().filter(|edge| std::mem::replace(&mut marks[edge.1 as usize], 1) == 0);
-                for ((target, weight), edge) in targets.iter_mut().zip(weights).zip(distinct) {
-                    (*target, *weight) = (edge.1, edge.2);
-                }
-                targets.iter().for_each(|&other| marks[other as usize] = 0);
+                dispatch!(team.level, simd => scratch.choose(simd, graphs, cell, targets, weights));
             }
             context.progress.advance((targets.len() / k) as u64);
         });
         Ok(Graph { k, targets, weights })
+    }
+}
+
+#[derive(Default)]
+struct Scratch {
+    /// A byte for each cell, which is zero between uses.
+    marks: Vec<u8>,
+    edges: Vec<(u32, f32)>,
+    ranking: Ranking,
+}
+
+impl Scratch {
+    #[inline(always)]
+    fn choose<S: Simd>(&mut self, simd: S, graphs: &[Graph], cell: usize, targets: &mut [u32], weights: &mut [f32]) {
+        let (marks, next) = (&mut self.marks[..], (cell + 1).min(graphs[0].cells() - 1));
+        self.edges.clear();
+        for graph in graphs {
+            let (own, weights) = graph.row(cell);
+            graph.row(next).0.iter().for_each(|&coming| prefetch(graph.row(coming as usize).0));
+            own.iter().for_each(|&other| marks[other as usize] = 1);
+            for (&other, &weight) in own.iter().zip(weights) {
+                let shared: u32 = graph.row(other as usize).0.iter().map(|&at| u32::from(marks[at as usize])).sum();
+                self.ranking.push(f64::from(weight) + f64::from(shared) / (own.len() - 1) as f64, other);
+                self.edges.push((other, weight));
+            }
+            own.iter().for_each(|&other| marks[other as usize] = 0);
+        }
+        let mut kept = 0;
+        for &at in self.ranking.take_order(simd) {
+            (targets[kept], weights[kept]) = self.edges[at as usize];
+            kept += usize::from(std::mem::replace(&mut marks[targets[kept] as usize], 1) == 0);
+            if kept == targets.len() {
+                break;
+            }
+        }
+        targets.iter().for_each(|&other| marks[other as usize] = 0);
     }
 }
 

@@ -4,11 +4,12 @@
 //! those from the other views do.
 
 use cytearc_storage::{Context, Result};
-use fearless_simd::dispatch;
+use fearless_simd::{dispatch, f32x16, f64x8, prelude::*};
 use serde::{Deserialize, Serialize};
 
 use super::edges::check_targets;
-use super::points::exact_square;
+use super::math::decay;
+use super::ranking::Ranking;
 use super::team::{Team, prefetch};
 use super::{Checked, Graph, Points, invalid, require};
 
@@ -39,13 +40,12 @@ struct Decay {
 }
 
 impl Decay {
-    fn at(self, distance: f64) -> f64 {
+    /// The logarithm of the affinity.
+    #[inline(always)]
+    fn exponent(self, distance: f64) -> f64 {
         let (excess, rounding) = (distance - self.nearest, 8.0 * f64::EPSILON * self.nearest);
-        match (excess <= rounding, self.width <= rounding) {
-            (true, _) => 1.0,
-            (false, true) => 0.0,
-            (false, false) => libm::exp(-excess / self.width),
-        }
+        let falling = if self.width <= rounding { f64::NEG_INFINITY } else { -excess / self.width };
+        if excess <= rounding { 0.0 } else { falling }
     }
 }
 
@@ -54,15 +54,18 @@ struct Scratch {
     /// The cell's neighbours in any view, and where each view's are among them.
     pool: Vec<u32>,
     places: Vec<usize>,
-    /// Their coordinates in the view at hand, then the cell's own, then a mean.
-    rows: Vec<f64>,
+    /// Their coordinates in the view at hand, less the cell's, eight axes at a time.
+    offsets: Vec<[f64; 8]>,
+    /// The squares of those, and then of their mean over each view's neighbours, summed lane by lane.
+    squares: Vec<[f64; 8]>,
     /// Their distances, view by view.
     distances: Vec<f64>,
     decays: Vec<Decay>,
     /// For each view, how well the neighbours of each predict the cell.
     predictions: Vec<f64>,
     shares: Vec<f64>,
-    ranked: Vec<(std::cmp::Reverse<u64>, u32)>,
+    weights: Vec<[f32; 16]>,
+    ranking: Ranking,
 }
 
 impl Wnn {
@@ -96,11 +99,10 @@ impl Wnn {
         team.each(items.enumerate(), |scratch: &mut Scratch, (item, ((targets, weights), shares))| {
             let rows = targets.chunks_mut(k).zip(weights.chunks_mut(k)).zip(shares.chunks_mut(views.len()));
             for (cell, ((targets, weights), shares)) in (item * ITEM..).zip(rows) {
-                dispatch!(team.level, _simd => scratch.measure(cell, views, &sizes, &scales));
-                scratch.weigh();
-                for ((target, weight), found) in targets.iter_mut().zip(weights).zip(&scratch.ranked) {
-                    (*target, *weight) = (found.1, (f64::from_bits(found.0.0) as f32).clamp(f32::MIN_POSITIVE, 1.0));
-                }
+                dispatch!(team.level, simd => {
+                    scratch.measure(simd, cell, views, &sizes, &scales);
+                    scratch.choose(simd, targets, weights);
+                });
                 shares.iter_mut().zip(&scratch.shares).for_each(|(share, &found)| *share = found as f32);
             }
             context.progress.advance((targets.len() / k) as u64);
@@ -110,8 +112,8 @@ impl Wnn {
 }
 
 fn worker_bytes(views: &[(usize, usize)]) -> u64 {
-    let (dims, pool) = views.iter().fold((0, 2), |(widest, pool), (dims, k)| (widest.max(*dims), pool + k));
-    (16 * pool * (dims + views.len() + 4) + 4096) as u64
+    let pool: usize = views.iter().map(|view| view.1).sum();
+    (16 * (pool + views.len()) * (views.len() + 14) + 4096) as u64
 }
 
 fn check(views: &[View]) -> Checked {
@@ -125,7 +127,14 @@ fn check(views: &[View]) -> Checked {
 
 impl Scratch {
     #[inline(always)]
-    fn measure(&mut self, cell: usize, views: &[View], sizes: &[(usize, usize)], scales: &[Vec<f64>]) {
+    fn measure<S: Simd>(
+        &mut self,
+        simd: S,
+        cell: usize,
+        views: &[View],
+        sizes: &[(usize, usize)],
+        scales: &[Vec<f64>],
+    ) {
         let rows_of = |cell: usize| {
             views.iter().zip(sizes).filter_map(move |(view, (_, k))| view.1.get(cell * k..(cell + 1) * k))
         };
@@ -148,37 +157,45 @@ impl Scratch {
                 prefetch(&points.row(coming as usize)[..dims.min(32)]);
                 prefetch(&scales[coming as usize..][..1]);
             }
-            self.rows.resize((self.pool.len() + 2) * dims, 0.0);
-            for (row, at) in self.rows.chunks_exact_mut(dims).zip(self.pool.iter().map(|&at| at as usize).chain([cell]))
-            {
-                row.iter_mut().zip(points.row(at)).for_each(|(scaled, &value)| *scaled = f64::from(value) * scales[at]);
+            let (len, zero) = (self.pool.len(), f64x8::splat(simd, 0.0));
+            self.offsets.resize(len, [0.0; 8]);
+            self.squares.clear();
+            self.squares.resize(len + views.len(), [0.0; 8]);
+            let (squares, mean_squares) = self.squares.split_at_mut(len);
+            for first in (0..dims).step_by(8) {
+                // The last eight axes may overlap those before, which then count for nothing.
+                let start = first.min(dims.saturating_sub(8));
+                let fresh = f64x8::from_fn(simd, |lane| f64::from(start + lane >= first));
+                let own = axes(simd, points.row(cell), start) * scales[cell];
+                for ((&other, offset), square) in self.pool.iter().zip(&mut self.offsets).zip(&mut *squares) {
+                    let apart = (axes(simd, points.row(other as usize), start) * scales[other as usize] - own) * fresh;
+                    apart.store_slice(offset);
+                    (f64x8::load_array_ref(simd, square) + apart * apart).store_slice(square);
+                }
+                let mut places = &self.places[..];
+                for (square, &(_, k)) in mean_squares.iter_mut().zip(sizes) {
+                    let mut sum = zero;
+                    for &place in places.split_off(..k).unwrap_or_default() {
+                        sum += f64x8::load_array_ref(simd, &self.offsets[place]);
+                    }
+                    let mean = sum / k as f64;
+                    (f64x8::load_array_ref(simd, square) + mean * mean).store_slice(square);
+                }
             }
-            let (rows, rest) = self.rows.split_at_mut(self.pool.len() * dims);
-            let (own, mean) = rest.split_at_mut(dims);
+            let length = |&[a, b, c, d, e, f, g, h]: &[f64; 8]| (((a + e) + (c + g)) + ((b + f) + (d + h))).sqrt();
             let first = self.distances.len();
-            for row in rows.chunks_exact(dims) {
-                self.distances.push(exact_square(own, row).sqrt());
-            }
-            let mut places = &self.places[..];
-            for (source, &(_, k)) in sizes.iter().enumerate() {
-                let places = places.split_off(..k).unwrap_or_default();
-                mean.fill(0.0);
-                for place in places {
-                    mean.iter_mut().zip(&rows[place * dims..]).for_each(|(sum, value)| *sum += value);
-                }
-                mean.iter_mut().for_each(|sum| *sum /= places.len() as f64);
-                self.predictions.push(exact_square(own, mean).sqrt());
-                if source == view {
-                    let distances = places.iter().map(|place| self.distances[first + place]);
-                    let nearest = distances.clone().fold(f64::INFINITY, f64::min);
-                    self.decays.push(Decay { nearest, width: distances.fold(0.0, f64::max) - nearest });
-                }
-            }
-            self.predictions[view * views.len()..].iter_mut().for_each(|value| *value = self.decays[view].at(*value));
+            self.distances.extend(squares.iter().map(length));
+            let own = &self.places[sizes[..view].iter().map(|size| size.1).sum()..][..sizes[view].1];
+            let distances = own.iter().map(|place| self.distances[first + place]);
+            let nearest = distances.clone().fold(f64::INFINITY, f64::min);
+            let decay = Decay { nearest, width: distances.fold(0.0, f64::max) - nearest };
+            self.decays.push(decay);
+            self.predictions.extend(mean_squares.iter().map(|square| libm::exp(decay.exponent(length(square)))));
         }
     }
 
-    fn weigh(&mut self) {
+    #[inline(always)]
+    fn choose<S: Simd>(&mut self, simd: S, targets: &mut [u32], weights: &mut [f32]) {
         self.shares.clear();
         for (view, predictions) in self.predictions.chunks(self.decays.len()).enumerate() {
             let others = predictions.iter().enumerate().filter(|&(source, _)| source != view);
@@ -186,12 +203,32 @@ impl Scratch {
         }
         let total: f64 = self.shares.iter().sum();
         self.shares.iter_mut().for_each(|share| *share /= total);
-        self.ranked.clear();
-        for (place, &other) in self.pool.iter().enumerate() {
-            let views = self.distances[place..].iter().step_by(self.pool.len()).zip(&self.decays).zip(&self.shares);
-            let weight: f64 = views.map(|((&distance, decay), share)| share * decay.at(distance)).sum();
-            self.ranked.push((std::cmp::Reverse(weight.to_bits()), other));
+        self.weights.clear();
+        self.weights.resize(self.pool.len().div_ceil(16), [0.0; 16]);
+        for ((distances, own), &share) in self.distances.chunks(self.pool.len()).zip(&self.decays).zip(&self.shares) {
+            for (distances, sums) in distances.chunks(16).zip(&mut self.weights) {
+                let mut exponents = [0.0; 16];
+                exponents
+                    .iter_mut()
+                    .zip(distances)
+                    .for_each(|(exponent, &distance)| *exponent = own.exponent(distance).max(-100.0) as f32);
+                (f32x16::load_array_ref(simd, sums) + decay(f32x16::load_array(simd, exponents)) * share as f32)
+                    .store_slice(sums);
+            }
         }
-        self.ranked.sort_unstable();
+        let sums = self.weights.as_flattened();
+        self.pool.iter().zip(sums).for_each(|(&other, &sum)| self.ranking.push(sum.into(), other));
+        for ((target, weight), &at) in targets.iter_mut().zip(weights).zip(self.ranking.take_order(simd)) {
+            (*target, *weight) = (self.pool[at as usize], sums[at as usize].clamp(f32::MIN_POSITIVE, 1.0));
+        }
+    }
+}
+
+/// Eight axes of a row from `start` on, with zeros past its end.
+#[inline(always)]
+fn axes<S: Simd>(simd: S, row: &[f32], start: usize) -> f64x8<S> {
+    match row[start..].first_chunk::<8>() {
+        Some(eight) => f64x8::load_array(simd, eight.map(f64::from)),
+        None => f64x8::from_fn(simd, |lane| row.get(lane).map_or(0.0, |&value| value.into())),
     }
 }

@@ -6,6 +6,9 @@ use cytearc_storage::{Values, with_element};
 
 use super::Format;
 
+/// A number that takes this many characters without an exponent gets one.
+const LONGEST_DECIMAL: usize = 26;
+
 /// TSV or CSV. Numbers have the fewest digits that read back exactly.
 pub(super) struct Delimited<W: Write> {
     out: csv::Writer<W>,
@@ -50,6 +53,9 @@ impl<W: Write + Send> Format for Delimited<W> {
                         with_element!(numbers.data_type(), T => write!(cell, "{}", numbers.as_slice::<T>()[row]))
                     }
                 };
+                if let (Values::Numbers(_), LONGEST_DECIMAL..) = (column, cell.len()) {
+                    cell = cell.parse::<f64>().map_or(cell, |number| format!("{number:e}"));
+                }
                 self.out.write_field(&cell).map_err(unwrapped)?;
             }
             self.out.write_record(None::<&[u8]>).map_err(unwrapped)?;

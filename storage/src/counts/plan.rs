@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::ops::Range;
 
 use cytearc_layout::{CountLayout, DataType, OverBudget, Policy, Profile, Resources};
@@ -88,7 +89,14 @@ impl MatrixPlan {
             Ok(plan) => return Ok(plan),
             Err(refusal) => refusal,
         };
-        match policy.fit((features * data_type.size()) as u64, |policy| with(policy).is_ok()) {
+        let least = Cell::new(refusal.needed);
+        let fits = |policy| with(policy).map_err(|over| least.set(least.get().min(over.needed))).is_ok();
+        match policy.fit((features * data_type.size()) as u64, fits) {
+            None if request.fit => {
+                let step =
+                    format!("writing {cells} cells by {features} features of {data_type}, in the smallest layout,");
+                Err(OverBudget { step, needed: least.get(), ..refusal }.into())
+            }
             Some(smaller) if request.fit => {
                 log::info!("writing {} with {smaller}, to fit the memory budget", source.place());
                 Ok(with(smaller)?)

@@ -21,6 +21,8 @@ pub struct RunRecord {
     pub counts_fingerprint: String,
     /// The number of cells that it kept.
     pub cells: usize,
+    /// How its cells were chosen among those that the settings mark, if they were.
+    pub selection: Vec<String>,
     /// What it ran under.
     pub limits: Limits,
     /// Every setting, defaults included.

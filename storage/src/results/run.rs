@@ -133,7 +133,15 @@ impl Run {
     }
 
     fn lacks<T: std::fmt::Display>(&self, kind: &str, name: &str, others: impl IntoIterator<Item = T>) -> Error {
-        let problem = format!("it has no {kind} '{name}': choose from {}", choices(others));
+        let problem = match self
+            .record
+            .stages
+            .iter()
+            .find(|stage| stage.name == name && stage.outcome == super::Outcome::Skipped)
+        {
+            Some(stage) => format!("it skipped {name} ({}): make a run that does not", stage.note),
+            None => format!("it has no {kind} '{name}': choose from {}", choices(others)),
+        };
         Error::invalid(format!("the run '{}'", self.record.label), problem)
     }
 

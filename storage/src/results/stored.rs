@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use cytearc_codecs::Compressor;
+use cytearc_codecs::{Compressor, Decoder};
 use cytearc_layout::DataType;
 use serde_json::Value;
 
@@ -12,6 +12,7 @@ use crate::{Draft, Element, Error, Numbers, Result, Values};
 /// About the decoded bytes in a chunk, which holds whole rows.
 const CHUNK_BYTES: usize = 1 << 20;
 const COMPRESSOR: Compressor = Compressor::BLOSC_LZ4;
+const DENSE_ROW_BYTES: usize = 512;
 const SUMMARY: &str = "summary";
 
 /// A result that is being written.
@@ -53,7 +54,9 @@ impl NewResult {
         let mut chunks = shape.to_vec();
         chunks[0] = (CHUNK_BYTES / row_bytes.max(1)).min(shape[0]).max(1);
         let spec = ArraySpec::new(shape, &chunks, ElementType::Number(data_type));
-        let appender = Appender::new(&self.draft, name, spec, COMPRESSOR)?;
+        // Coordinates and graphs hardly shrink, and later stages read them again and again.
+        let is_dense = data_type.size() == 4 && (8..=DENSE_ROW_BYTES).contains(&row_bytes);
+        let appender = Appender::new(&self.draft, name, spec, if is_dense { Compressor::None } else { COMPRESSOR })?;
         Ok(GrowingArray { appender, data_type, chunk_bytes: chunks[0] * row_bytes })
     }
 
@@ -120,13 +123,15 @@ impl Stored {
 
     /// Reads some rows of an array of numbers.
     pub fn rows<T: Element>(&self, name: &str, rows: Range<usize>) -> Result<Vec<T>> {
-        self.read(name, rows, T::DATA_TYPE, |values, band| values.extend_from_slice(band.as_slice()))
+        self.read(name, rows, T::DATA_TYPE, |values, bytes| {
+            values.extend(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>))
+        })
     }
 
     /// Reads a vector of booleans.
     pub fn flags(&self, name: &str) -> Result<Vec<bool>> {
         let rows = 0..self.shape(name)?[0];
-        self.read(name, rows, DataType::Bool, |values, band| values.extend(band.bytes().iter().map(|&flag| flag != 0)))
+        self.read(name, rows, DataType::Bool, |values, bytes| values.extend(bytes.iter().map(|&flag| flag != 0)))
     }
 
     /// Goes chunk by chunk, so that the values are never held twice.
@@ -135,21 +140,34 @@ impl Stored {
         name: &str,
         rows: Range<usize>,
         data_type: DataType,
-        append: impl Fn(&mut Vec<T>, &Numbers),
+        append: impl Fn(&mut Vec<T>, &[u8]),
     ) -> Result<Vec<T>> {
         let array = self.group.array(name)?;
         let spec = array.spec();
-        if spec.element.data_type() != Some(data_type) || spec.shape.is_empty() {
-            return Err(Error::damaged(array.place(), format!("it is not an array of {data_type}")));
+        if spec.element.data_type() != Some(data_type) || spec.shape.is_empty() || spec.chunks[1..] != spec.shape[1..] {
+            return Err(Error::damaged(
+                array.place(),
+                format!("it is not an array of {data_type} in chunks of whole rows"),
+            ));
         }
         let mut values = Vec::with_capacity(rows.len() * spec.shape[1..].iter().product::<usize>());
-        let mut start = rows.start;
-        while start < rows.end {
-            let end = rows.end.min((start + 1).next_multiple_of(spec.chunks[0]));
-            if let Values::Numbers(band) = array.read_rows(start..end)? {
-                append(&mut values, &band);
-            }
-            start = end;
+        let (mut region, row_bytes, mut decoder) =
+            (spec.all(), spec.chunk_bytes() / spec.chunks[0], Decoder::default());
+        region[0] = rows.clone();
+        let plain = array.encoding().filter(|encoding| encoding.compressor == Compressor::None);
+        for chunk in array.stream_region(&region)? {
+            let (chunk, decoded) = (chunk?, &mut Values::Text(Vec::new()));
+            let bytes = match plain.zip(chunk.bytes.as_ref()) {
+                Some((encoding, bytes)) => encoding.payload(bytes).map_err(|error| array.damaged(&chunk.at, error))?,
+                None => {
+                    *decoded = array.decode(&mut decoder, &chunk)?;
+                    if let Values::Numbers(numbers) = decoded { numbers.bytes() } else { &[] }
+                }
+            };
+            let held = spec.extent(0, chunk.at[0]);
+            let wanted = (rows.start.max(held.start) - held.start) * row_bytes
+                ..(rows.end.min(held.end) - held.start) * row_bytes;
+            append(&mut values, bytes.get(wanted).ok_or_else(|| array.damaged(&chunk.at, "it is too short"))?);
         }
         Ok(values)
     }

@@ -138,8 +138,8 @@ proptest! {
 
     #[test]
     fn wnn_follows_the_definition(len in 12..60usize, ks in prop::collection::vec(2..9usize, 2..4), seed: u64) {
-        let values: Vec<_> = (0..ks.len()).map(|view| clouds(len, 3 + view, 3, 2.0, seed ^ view as u64)).collect();
-        let points: Vec<_> = (0..ks.len()).map(|view| Points::new(&values[view], 3 + view).unwrap()).collect();
+        let values: Vec<_> = (0..ks.len()).map(|view| clouds(len, [3, 21, 8][view], 3, 2.0, seed ^ view as u64)).collect();
+        let points: Vec<_> = (0..ks.len()).map(|view| Points::new(&values[view], [3, 21, 8][view]).unwrap()).collect();
         let lists: Vec<_> = points.iter().zip(&ks).map(|(&points, &k)| neighbours(points, k, &context(1)).indices).collect();
         let views: Vec<View> = points.iter().zip(&lists).map(|(&points, list)| (points, &list[..])).collect();
         let (graph, shares) = Wnn::default().run(&views, &context(2)).unwrap();
@@ -175,7 +175,7 @@ proptest! {
     }
 
     #[test]
-    fn snn_follows_the_definition(len in 12..60usize, k in 2..9usize, count in 2..4u64, seed: u64) {
+    fn snn_follows_the_definition(len in 40..60usize, k in prop_oneof![2..9usize, 20..36usize], count in 2..4u64, seed: u64) {
         let of = |view| graph(Points::new(&clouds(len, 3, 3, 2.0, seed ^ view), 3).unwrap(), k, &context(1));
         let graphs: Vec<Graph> = (0..count).map(of).collect();
         let joined = Snn.run(&graphs, &context(2)).unwrap();

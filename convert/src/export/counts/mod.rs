@@ -18,6 +18,8 @@ use cytearc_layout::SettingError;
 use cytearc_storage::counts::{Assay, CountStore, StoredRows};
 use cytearc_storage::results::Run;
 use cytearc_storage::table::{ColumnSource, bands};
+use cytearc_storage::vcz::Vcz;
+use cytearc_storage::zarr::Group;
 use cytearc_storage::{Context, Error, Profile, Result, Staged};
 
 use crate::counts::ids::make_distinct;
@@ -100,6 +102,12 @@ pub fn export_counts(input: &Path, output: &Path, options: &ExportOptions, conte
     crate::refuse_nesting(input, output).and_then(|()| crate::refuse_same(input, output))?;
     match format {
         CountFormat::MatrixMarket => market::write(&source, input, output, options.overwrite, profile, &context)?,
+        CountFormat::Zarr if is_own_kind(output, &context) => {
+            return Err(Error::invalid(
+                output.display(),
+                "it is a count store or a VCZ, which an export never replaces: choose another name",
+            ));
+        }
         CountFormat::Zarr => {
             let mut zarr = zarr::Zarr::new(draft_from(&[input], output, options.overwrite, &context)?, profile);
             anndata::write(&mut zarr, &source, feature_columns(&assay, options.gene_names, &context)?, &context)?;
@@ -120,6 +128,12 @@ pub fn export_counts(input: &Path, output: &Path, options: &ExportOptions, conte
         }
     }
     Ok([cells.len(), assay.shape()[1]])
+}
+
+/// AnnData's folders end in `.zarr` as ours do, so one is easily typed for the other.
+fn is_own_kind(path: &Path, context: &Context) -> bool {
+    let root = Group::open_path(path, context);
+    root.and_then(|root| Ok(CountStore::is_at(&root)? || Vcz::is_at(&root)?)).unwrap_or(false)
 }
 
 fn cell_columns(

@@ -47,11 +47,17 @@ pub(super) fn write(
 
 fn write_graphs(container: &mut dyn Container, run: &Run, context: &Context) -> Result<()> {
     let mut about = json!({});
+    // A graph of several assays has no distances, and those of one must not pass for its own.
+    let is_joined = ["wnn", "snn"].iter().any(|name| run.record.outputs.contains_key(*name));
     for (output, array, key) in [("connectivity", "weights", "connectivities"), ("neighbors", "distances", "distances")]
     {
         let Some(stored) = run.find_stored(output)? else { continue };
         let graph = Graph::read(&stored, array, key == "connectivities", context)?;
-        matrix::write(container, &format!("obsp/{key}"), &graph, &context.holding(graph.bytes()))?;
+        let name = if is_joined && key == "distances" { format!("{}_{key}", run.record.assay) } else { key.into() };
+        matrix::write(container, &format!("obsp/{name}"), &graph, &context.holding(graph.bytes()))?;
+        if name != key {
+            continue;
+        }
         about[format!("{key}_key")] = json!(key);
         // Scanpy counts a cell among its own neighbours.
         about["params"] = json!({"n_neighbors": graph.k + 1, "method": "umap", "metric": "euclidean"});
@@ -60,7 +66,7 @@ fn write_graphs(container: &mut dyn Container, run: &Run, context: &Context) -> 
         return Ok(());
     }
     if let Some(basis) =
-        ["harmony", "pca", "lsi"].iter().find(|name| run.record.embeddings.iter().any(|own| own == *name))
+        ["harmony", "pca", "lsi"].iter().find(|name| !is_joined && run.record.embeddings.iter().any(|own| own == *name))
     {
         about["params"]["use_rep"] = json!(embedding_key(basis));
     }
