@@ -48,7 +48,9 @@ def lengthened_pgen(folder: Path, work: Path, vcz: Path) -> Path:
         for start in range(0, len(positions) - period + 1, period):
             lines = (f"1\t{positions[at]}\tv{at}\tA\tC\n" for at in range(start, start + period))
             (work / f"{start}.pvar").write_text("#CHROM\tPOS\tID\tREF\tALT\n" + "".join(lines))
-            copies.append(f"{work}/part.pgen {work}/{start}.pvar {work}/part.psam\n")
+            for ending in ["pgen", "psam"]:
+                (work / f"{start}.{ending}").symlink_to(f"part.{ending}")
+            copies.append(f"{work / str(start)}\n")
         (work / "copies").write_text("".join(copies))
         plink2("--pmerge-list", work / "copies", "--indiv-sort", "none", "--out", prefix)
     return prefix
@@ -113,7 +115,7 @@ def race_pairs(folder: Path, work: Path) -> None:
     theirs = partial(run, "plink1.9", "--bfile", plink_files(vcz, plink), "--threads", 2, "--out", plink)
     rows = []
     jobs: list[tuple[str, list[object], list[object], str]] = [
-        ("GRM", ["grm"], ["--make-rel", "square", "bin"], "rel"),
+        ("GRM", ["grm"], ["--mac", 1, "--make-rel", "square", "bin"], "rel"),
         ("IBS", ["ibs"], ["--distance", "ibs", "flat-missing", "square", "bin"], "mibs"),
         (
             "r² of dosages, MAF ≥ 0.05",

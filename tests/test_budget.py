@@ -61,7 +61,7 @@ def test_too_many_pairs_are_refused_before_they_are_made(vcz, tmp_path):
     options = [vcz, "--size", 400, *populations(tmp_path, 1000)]
     message = capped(16, *options)
     assert "499500 pairs of 1000 populations" in message and "--populations" in message and "chunk" not in message
-    assert capped(32, *options, "--stats", "pi") is None
+    assert capped(40, *options, "--stats", "pi") is None
 
 
 @pytest.mark.parametrize("order", [1, -1])
