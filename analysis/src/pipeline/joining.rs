@@ -1,6 +1,6 @@
 //! One graph from several assays of the same cells.
 
-use cytearc_compute::graph::{Points, Snn, Wnn};
+use cytearc_compute::graph::{Graph, Points, Snn, Wnn};
 use cytearc_storage::counts::{Assay, CountStore};
 use cytearc_storage::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -114,14 +114,10 @@ impl<'a> Plan<'a> {
         let loaded = self.matrix_bytes(sizes.iter().map(|(dims, k)| dims + k).sum());
         let inputs = modalities.to_vec();
         let output = self.add(stage.needs(loaded + wnn.bytes(cells, &sizes)).width(sizes[0].1), move |work| {
-            let mut loaded = Vec::new();
-            for input in &inputs {
-                loaded.push((
-                    work.load::<f32>(&input.coordinates, "values")?,
-                    work.load::<u32>(&input.neighbours, "indices")?.0,
-                ));
-            }
-            let views = loaded.iter().map(|((values, dims), indices)| Ok((Points::new(values, *dims)?, &indices[..])));
+            let coordinates = work.load_each::<f32>(inputs.iter().map(|input| &input.coordinates), "values")?;
+            let neighbours = work.load_each::<u32>(inputs.iter().map(|input| &input.neighbours), "indices")?;
+            let loaded = coordinates.iter().zip(&neighbours);
+            let views = loaded.map(|((values, dims), (indices, _))| Ok((Points::new(values, *dims)?, &indices[..])));
             let (graph, shares) = wnn.run(&views.collect::<Result<Vec<_>>>()?, &work.context)?;
             let mean = |at: usize| {
                 shares[at..].iter().step_by(inputs.len()).map(|&own| f64::from(own)).sum::<f64>() / cells as f64
@@ -146,7 +142,9 @@ impl<'a> Plan<'a> {
         }
         let bytes = graphs.len() as u64 * self.graph_bytes(&graphs[0]) + Snn.bytes(self.cells(), k, graphs.len());
         self.add(stage.needs(bytes).width(k), move |work| {
-            let graphs = graphs.iter().map(|graph| work.graph(graph)).collect::<Result<Vec<_>>>()?;
+            let loaded =
+                work.load_each(graphs.iter(), "indices")?.into_iter().zip(work.load_each(graphs.iter(), "weights")?);
+            let graphs: Vec<_> = loaded.map(|((targets, k), (weights, _))| Graph { k, targets, weights }).collect();
             work.note(format!("{} assays", graphs.len()));
             work.save_graph(&Snn.run(&graphs, &work.context)?)
         })

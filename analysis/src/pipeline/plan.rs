@@ -1,6 +1,7 @@
 use std::rc::Rc;
 
 use cytearc_storage::counts::CountStore;
+use cytearc_storage::parallel::Workers;
 use cytearc_storage::results::{Identity, NewResult, Results, RunColumn, RunRecord, StageRecord, Stored};
 use cytearc_storage::{Context, Element, Error, Result};
 use serde::Serialize;
@@ -62,6 +63,9 @@ impl Stage {
     }
 }
 
+/// The most arrays that are read at once. Their buffers come out of the memory that is allowed on top of the budget.
+const LOADERS: usize = 2;
+
 /// What a stage works with.
 pub struct Work<'w> {
     pub(super) results: &'w Results,
@@ -83,6 +87,22 @@ impl Work<'_> {
         let values = stored.numbers::<T>(array)?;
         self.hold(size_of_val(&values[..]) as u64);
         Ok((values, stored.shape(array)?[1]))
+    }
+
+    /// Like [`load`](Self::load), for the same array of several stages, side by side.
+    pub fn load_each<'o, T: Element>(
+        &mut self,
+        outputs: impl Iterator<Item = &'o Output>,
+        array: &str,
+    ) -> Result<Vec<(Vec<T>, usize)>> {
+        let (stored, mut loaded) = (outputs.map(|output| self.stored(output)).collect::<Result<Vec<_>>>()?, Vec::new());
+        let read = |(): &mut (), stored: &Stored| Ok((stored.numbers::<T>(array)?, stored.shape(array)?[1]));
+        Workers::new(self.context.resources.threads.min(LOADERS)).map(stored.iter(), read, |own| {
+            self.hold(size_of_val(&own.0[..]) as u64);
+            loaded.push(own);
+            Ok(())
+        })?;
+        Ok(loaded)
     }
 
     /// Counts `bytes` against the budget until the stage ends.

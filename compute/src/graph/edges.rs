@@ -1,5 +1,6 @@
 //! Graphs with the same number of edges from every cell, and their undirected forms.
 
+use super::points::first_outside;
 use super::team::{Team, prefetch};
 use super::{Checked, require};
 
@@ -45,7 +46,7 @@ pub(super) fn check_targets(k: usize, targets: &[u32]) -> Checked {
 fn check_rows(k: usize, targets: &[u32], values: &[f32], largest: f32) -> Checked {
     check_targets(k, targets)?;
     require(values.len() == targets.len(), "the number of values", values.len(), "that of the edges")?;
-    match values.iter().position(|value| !(0.0..=largest).contains(value)) {
+    match first_outside(values, 0.0, largest) {
         Some(at) => Err(format!("an edge of cell {} has the value {}, outside 0 to {largest:e}", at / k, values[at])),
         None => Ok(()),
     }

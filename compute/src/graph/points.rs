@@ -37,7 +37,7 @@ impl<'a> Points<'a> {
         if values.is_empty() || !values.len().is_multiple_of(dims) || values.len() / dims > i32::MAX as usize {
             return refuse(format!("{} values do not make from 1 to 2^31 rows of {dims}", values.len()));
         }
-        match values.iter().position(|value| !(-LARGEST..=LARGEST).contains(value)) {
+        match first_outside(values, -LARGEST, LARGEST) {
             Some(at) => refuse(format!("row {} has {:e}: each must be a number within ±1e15", at / dims, values[at])),
             None => Ok(Self { values, dims }),
         }
@@ -182,4 +182,12 @@ pub(super) fn exact_square<A: Copy + Into<f64>, B: Copy + Into<f64>>(a: &[A], b:
         (0..4).for_each(|lane| sums[lane] += square(a[lane], b[lane]));
     }
     a_rest.iter().zip(b_rest).fold((sums[0] + sums[2]) + (sums[1] + sums[3]), |sum, (&a, &b)| sum + square(a, b))
+}
+
+/// The place of the first value that is not from `least` to `most`.
+pub(super) fn first_outside(values: &[f32], least: f32, most: f32) -> Option<usize> {
+    let is_inside = |value: &f32| (least <= *value) & (*value <= most);
+    // A loop that cannot stop early is one of whole vectors.
+    let all_inside = values.iter().fold(true, |all, value| all & is_inside(value));
+    if all_inside { None } else { values.iter().position(|value| !is_inside(value)) }
 }

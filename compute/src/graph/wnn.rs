@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::edges::check_targets;
 use super::math::decay;
+use super::points::exact_square;
 use super::ranking::Ranking;
 use super::team::{Team, prefetch};
 use super::{Checked, Graph, Points, invalid, require};
@@ -85,7 +86,8 @@ impl Wnn {
         let step = || format!("WNN of {cells} cells in {} assays", views.len());
         let team = Team::new(context, self.bytes(cells, &sizes), worker_bytes(&sizes), step)?;
         context.progress.begin("WNN", cells as u64);
-        let scale = |row: &[f32]| match row.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>() {
+        let origin = vec![0.0f32; sizes.iter().map(|size| size.0).max().unwrap_or(0)];
+        let scale = |row: &[f32]| match exact_square(row, &origin[..row.len()]) {
             square if self.l2_normalize && square > 0.0 => 1.0 / square.sqrt(),
             _ => 1.0,
         };
@@ -112,8 +114,8 @@ impl Wnn {
 }
 
 fn worker_bytes(views: &[(usize, usize)]) -> u64 {
-    let pool: usize = views.iter().map(|view| view.1).sum();
-    (16 * (pool + views.len()) * (views.len() + 14) + 4096) as u64
+    let (dims, pool) = views.iter().fold((0, 0), |(widest, pool), (dims, k)| (widest.max(*dims), pool + k));
+    (16 * (pool + views.len()) * (views.len() + 14) + 4 * dims + 4096) as u64
 }
 
 fn check(views: &[View]) -> Checked {
