@@ -1,16 +1,17 @@
-//! What the two programs share: their common options, their logs and progress bars, and how they exit.
+//! The two programs, as functions, so that the Python package can carry them too.
 
+pub mod analyse;
 mod console;
+pub mod convert;
 mod options;
 
 use std::io::ErrorKind;
-use std::process::ExitCode;
 
 use cytearc_storage::{Context, Error, Result};
-pub use options::{Common, PolicyOptions, count, is_same_output};
+use options::{Common, PolicyOptions, count, is_same_output};
 
 /// Sets up logging and limits, runs a command, and turns its error into a message and an exit code.
-pub fn run(common: &Common, command: impl FnOnce(&Context) -> Result<()>) -> ExitCode {
+fn run(common: &Common, command: impl FnOnce(&Context) -> Result<()>) -> u8 {
     // Each thread keeps a few batches of files open, which passes the usual soft limit on a large machine.
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     let _ = rustix::process::setrlimit(
@@ -22,24 +23,24 @@ pub fn run(common: &Common, command: impl FnOnce(&Context) -> Result<()>) -> Exi
     let result = opened.and_then(|()| common.context(console.clone())).and_then(|context| command(&context));
     console.clear();
     match result {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         // A reader such as `head` has had enough.
-        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::BrokenPipe => 0,
         Err(error) => {
             log::error!("{error}");
-            ExitCode::FAILURE
+            1
         }
     }
 }
 
 /// Writes text to standard output, clear of any progress bar.
-pub fn print(text: impl std::fmt::Display) -> Result<()> {
+fn print(text: impl std::fmt::Display) -> Result<()> {
     use std::io::Write;
     Stdout.write_all(format!("{text}\n").as_bytes()).map_err(|error| Error::io("write", "standard output", error))
 }
 
 /// Prints rows of text under a header, in aligned columns.
-pub fn print_table(header: &[&str], rows: &[Vec<String>]) -> Result<()> {
+fn print_table(header: &[&str], rows: &[Vec<String>]) -> Result<()> {
     let header = [header.iter().map(|name| name.to_string()).collect()];
     let all = || header.iter().chain(rows);
     let width =
@@ -52,4 +53,4 @@ pub fn print_table(header: &[&str], rows: &[Vec<String>]) -> Result<()> {
     })
 }
 
-pub use console::Stdout;
+use console::Stdout;

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
-use cytearc_cli::{Common, PolicyOptions};
+use crate::{Common, PolicyOptions};
 use cytearc_convert::repack::{RepackOptions, repack};
 use cytearc_storage::{Context, Result};
 
-use crate::variants::LayoutOptions;
+use super::variants::LayoutOptions;
 
 /// Write a count store or a VCZ again, with another profile, layout or chunking
 #[derive(clap::Args)]

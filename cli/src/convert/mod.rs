@@ -1,4 +1,4 @@
-//! Imports, reshaping and exports.
+//! The program `cytearc-convert`.
 
 mod counts;
 mod export;
@@ -6,10 +6,10 @@ mod repack;
 mod reshape;
 mod variants;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 
+use crate::Common;
 use clap::{Parser, Subcommand};
-use cytearc_cli::Common;
 
 /// Put count matrices and genotypes into Zarr stores, reshape them, and take them out again.
 #[derive(Parser)]
@@ -34,9 +34,10 @@ enum Command {
     Export(export::Options),
 }
 
-fn main() -> ExitCode {
-    let Arguments { command, common } = Arguments::parse();
-    cytearc_cli::run(&common, |context| match command {
+/// Runs the program on these arguments, of which the first is its name, and returns its exit code.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let Arguments { command, common } = Arguments::parse_from(arguments);
+    crate::run(&common, |context| match command {
         Command::Counts(options) => counts::run(options, &common, context),
         Command::Vcf(options) => variants::vcf(options, &common, context),
         Command::Allel(options) => variants::allel(options, &common, context),

@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
+use crate::{print, print_table};
 use cytearc_analysis::pipeline::{Changes, Plan, Settings};
 use cytearc_analysis::report::stage_rows;
-use cytearc_cli::{print, print_table};
 use cytearc_convert::reshape::Filter;
 use cytearc_storage::counts::CountStore;
 use cytearc_storage::layout::share_one_heap;
@@ -57,7 +57,7 @@ struct SettingOptions {
     #[arg(long)]
     assay: Option<String>,
     /// The number of highly variable genes [default: 1000]
-    #[arg(long, value_name = "N", value_parser = cytearc_cli::count)]
+    #[arg(long, value_name = "N", value_parser = crate::count)]
     hvg_count: Option<usize>,
     /// The number of principal components; with 0 the genes are the coordinates [default: 21]
     #[arg(long, value_name = "N")]

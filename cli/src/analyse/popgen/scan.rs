@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
+use crate::{Common, count};
 use cytearc_analysis::popgen::{Cohort, GenomeScan, ScanOptions, Statistic};
-use cytearc_cli::{Common, count};
 use cytearc_convert::export::{OutputFile, TableWriter};
 use cytearc_convert::text::parse_regions;
 use cytearc_storage::layout::parse_count;

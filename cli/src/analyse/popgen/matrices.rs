@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
+use crate::{Common, count};
 use cytearc_analysis::popgen::{self, R2, Relatedness};
-use cytearc_cli::{Common, count};
 use cytearc_convert::export::{Labels, SquareWriter, extension_of};
 use cytearc_storage::table::Field;
 use cytearc_storage::{Context, DataType, Error, Result, Values};

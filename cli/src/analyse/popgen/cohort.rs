@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
+use crate::{count, is_same_output};
 use cytearc_analysis::popgen::{AccessibleBuilder, Cohort, Selection, SiteFilter, Streaming};
-use cytearc_cli::{count, is_same_output};
 use cytearc_convert::text::{PopulationOptions, parse_regions, populations, read_bed};
 use cytearc_storage::layout::parse_count;
 use cytearc_storage::vcz::Vcz;

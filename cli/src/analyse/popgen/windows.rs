@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
+use crate::{Common, count};
 use cytearc_analysis::popgen::{Statistic, WindowOptions, Windows};
-use cytearc_cli::{Common, count};
 use cytearc_storage::layout::parse_count;
 use cytearc_storage::{Context, Result};
 

@@ -1,4 +1,4 @@
-//! Analyses.
+//! The program `cytearc`.
 
 mod demo;
 mod doctor;
@@ -8,11 +8,11 @@ mod popgen;
 mod qc;
 mod report;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
+use crate::Common;
 use clap::{Parser, Subcommand};
-use cytearc_cli::Common;
 
 /// Analyse count stores and VCZ in place. To make a store, see cytearc-convert.
 #[derive(Parser)]
@@ -55,9 +55,10 @@ enum Command {
     Doctor(doctor::Options),
 }
 
-fn main() -> ExitCode {
-    let Arguments { command, common } = Arguments::parse();
-    cytearc_cli::run(&common, |context| match command {
+/// Runs the program on these arguments, of which the first is its name, and returns its exit code.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let Arguments { command, common } = Arguments::parse_from(arguments);
+    crate::run(&common, |context| match command {
         Command::Info { store, json } => info::describe(&store, json, context),
         Command::Verify { store } => info::verify(&store, context),
         Command::Qc(options) => qc::run(&options, &common, context),

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
+use crate::{Common, count};
 use cytearc_analysis::popgen::{Fold, Spectrum, SpectrumOptions, spectra};
-use cytearc_cli::{Common, count};
 use cytearc_convert::export::{ArrayFile, OutputFile, TableWriter, extension_of, write_spectrum};
 use cytearc_storage::{Context, DataType, Error, Result, Values};
 

@@ -8,8 +8,8 @@ pub mod scan;
 mod spectrum;
 mod windows;
 
+use crate::Common;
 use cytearc_analysis::popgen::Relatedness;
-use cytearc_cli::Common;
 use cytearc_storage::{Context, Result};
 
 #[derive(clap::Subcommand)]

@@ -1,4 +1,4 @@
-use cytearc_cli::{count, print};
+use crate::{count, print};
 use cytearc_compute::gpu::{self, Gpu};
 use cytearc_storage::codecs::simd;
 use cytearc_storage::io::IoMode;

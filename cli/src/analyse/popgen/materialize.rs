@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use cytearc_cli::{Common, count};
+use crate::{Common, count};
 use cytearc_convert::export::{ArrayFile, OutputFile, extension_of, labels_beside};
 use cytearc_storage::table::Field;
 use cytearc_storage::{Context, DataType, Error, Result, Values};

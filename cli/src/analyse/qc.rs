@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
+use crate::{Common, is_same_output};
 use cytearc_analysis::Qc;
-use cytearc_cli::{Common, is_same_output};
 use cytearc_storage::counts::CountStore;
 use cytearc_storage::{Context, Error, Result};
 

@@ -1,11 +1,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use crate::{Common, count, print, print_table};
 use cytearc_analysis::Qc;
 use cytearc_analysis::pipeline::{Plan, Settings, Switch};
 use cytearc_analysis::popgen::{Cohort, ScanOptions, Selection, Statistic, WindowOptions, Windows};
 use cytearc_analysis::report::{Report, STAGE_HEADER, stage_rows};
-use cytearc_cli::{Common, count, print, print_table};
 use cytearc_convert::export::OutputFile;
 use cytearc_convert::simulate;
 use cytearc_storage::counts::{CountStore, WriteOptions};
@@ -13,7 +13,7 @@ use cytearc_storage::layout::ByteSize;
 use cytearc_storage::vcz::Vcz;
 use cytearc_storage::{Context, Draft, Error, Result};
 
-use crate::popgen::scan;
+use super::popgen::scan;
 
 const GENES: usize = 30_000;
 const SAMPLES: usize = 5000;

@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use cytearc_cli::{Common, count};
+use crate::{Common, count};
 use cytearc_convert::text::read_names;
 use cytearc_convert::variants::{ImportOptions, Imported, import_allel, import_vcf};
 use cytearc_storage::vcz::Layout;

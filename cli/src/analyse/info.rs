@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use cytearc_cli::{print, print_table};
+use crate::{print, print_table};
 use cytearc_storage::layout::ByteSize;
 use cytearc_storage::zarr::Group;
 use cytearc_storage::{Absent, Context, Result, choices};

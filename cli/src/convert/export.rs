@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
-use cytearc_cli::Common;
+use crate::Common;
 use cytearc_convert::export::{CountFormat, ExportOptions, export_counts};
 use cytearc_storage::{Context, Result};
 
-use crate::reshape::RunArguments;
+use super::reshape::RunArguments;
 
 /// Write an assay, with a run's results, as h5ad, AnnData Zarr or a Matrix Market folder
 #[derive(clap::Args)]

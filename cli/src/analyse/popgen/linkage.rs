@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
+use crate::Common;
 use cytearc_analysis::popgen::{LinkageOptions, linkage};
-use cytearc_cli::Common;
 use cytearc_storage::layout::parse_count;
 use cytearc_storage::{Context, Result};
 

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use cytearc_cli::{Common, PolicyOptions};
+use crate::{Common, PolicyOptions};
 use cytearc_convert::reshape::{
     self, ColumnOptions, Filter, GroupOptions, Join, MergeOptions, Output, RunChoice, SubsetOptions, VczSubsetOptions,
 };
@@ -9,8 +9,8 @@ use cytearc_storage::vcz::{Layout, Vcz};
 use cytearc_storage::zarr::Group;
 use cytearc_storage::{Context, Error, Result};
 
-use crate::counts::report;
-use crate::variants::{self, LayoutOptions, PartOptions};
+use super::counts::report;
+use super::variants::{self, LayoutOptions, PartOptions};
 
 #[derive(clap::Args)]
 pub struct RunArguments {

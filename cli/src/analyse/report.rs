@@ -1,8 +1,8 @@
 use std::path::{Path, PathBuf};
 
+use crate::{Common, is_same_output, print, print_table};
 use cytearc_analysis::report::{Report, STAGE_HEADER, stage_rows, started};
 use cytearc_analysis::rna::MarkerLimits;
-use cytearc_cli::{Common, is_same_output, print, print_table};
 use cytearc_convert::export::{OutputFile, extension_of};
 use cytearc_storage::counts::CountStore;
 use cytearc_storage::layout::ByteSize;
@@ -10,7 +10,7 @@ use cytearc_storage::results::{Results, RunRecord};
 use cytearc_storage::{Context, Error, Result};
 use serde_json::json;
 
-use crate::pipeline::print_settings;
+use super::pipeline::print_settings;
 
 #[derive(clap::Args)]
 pub struct Source {

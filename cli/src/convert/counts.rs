@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use cytearc_cli::{Common, PolicyOptions};
+use crate::{Common, PolicyOptions};
 use cytearc_convert::counts::{ImportOptions, Rows, import};
 use cytearc_storage::counts::{WriteOptions, Written};
 use cytearc_storage::{Context, Result};
