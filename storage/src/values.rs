@@ -143,6 +143,11 @@ impl Numbers {
         &self.buffer[..self.len * self.data_type.size()]
     }
 
+    /// Its elements as little-endian bytes, for writing.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.reuse(self.data_type, self.len)
+    }
+
     /// Its elements. Panics unless `T` is their type.
     pub fn as_slice<T: Element>(&self) -> &[T] {
         self.expect::<T>();
