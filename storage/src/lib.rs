@@ -42,6 +42,7 @@
 //! ```
 
 mod access;
+pub mod collection;
 mod context;
 pub mod counts;
 mod draft;
