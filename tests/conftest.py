@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import tarfile
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 from cohorts import cohort, gappy, humans, mosquitoes, simulated  # noqa: F401
 from runs import Both, PeerRun, pipeline, planted_counts
+from servers import S3
 from support import convert
 
 
@@ -16,6 +18,12 @@ def data():
     if not folder:
         pytest.skip("CYTEARC_TEST_DATA does not name the folder of public test files")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with contextlib.closing(S3(tmp_path_factory.mktemp("s3"))) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -27,7 +27,13 @@ pub struct Common {
     /// How files are read and written: uring, plain or mmap [default: CYTEARC_IO, else uring where it is allowed]
     #[arg(long, global = true, value_name = "MODE")]
     io: Option<IoMode>,
-    /// The compression of a new store: fast_local or cloud [default: CYTEARC_ZARR_PROFILE, else fast_local]
+    /// A setting of a remote service, such as endpoint=URL, region=NAME or anonymous=true. May be repeated
+    #[arg(long, global = true, value_name = "NAME=VALUE")]
+    storage_option: Vec<String>,
+    /// Keep what mounts and composites download in this folder, for later runs
+    #[arg(long, global = true, value_name = "FOLDER")]
+    local_cache: Option<PathBuf>,
+    /// The compression of a new store: fast_local or cloud [default: CYTEARC_ZARR_PROFILE, else cloud for a URL]
     #[arg(long, global = true)]
     pub profile: Option<Profile>,
     /// Replace an output that exists, in one step once the new one is whole
@@ -62,6 +68,11 @@ impl Common {
     pub(crate) fn context(&self, progress: Arc<dyn Progress>) -> Result<Context> {
         let mut context = Context::with_limits(self.mem_budget.as_deref(), self.threads)?;
         context.resources.tmp_dir = self.tmp_dir.clone().unwrap_or(context.resources.tmp_dir);
+        // The text is not repeated, as it may be a secret.
+        let malformed = || SettingError("--storage-option takes NAME=VALUE".into());
+        let options = self.storage_option.iter().map(|option| option.split_once('=').ok_or_else(malformed));
+        context.storage_options = options.collect::<std::result::Result<_, _>>()?;
+        context.local_cache = self.local_cache.clone();
         let context = Context { io: self.io.unwrap_or(context.io), device: self.device, progress, ..context };
         log::debug!(
             "{:?}, {:?} I/O, {}",

@@ -1,7 +1,8 @@
 """What a call may use."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, Unpack
 
 Location = str | os.PathLike[str]
@@ -14,6 +15,8 @@ class LimitOptions(TypedDict, total=False):
     nthreads: int | None
     device: Literal["auto", "cpu", "gpu"]
     tmp_dir: Location | None
+    storage_options: Mapping[str, object] | None
+    local_cache: Location | None
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,22 @@ class Limits:
     nthreads: int | None = None
     device: str = "auto"
     tmp_dir: Location | None = None
+    storage_options: dict[str, str] = field(default_factory=dict, repr=False, hash=False)
+    local_cache: Location | None = None
 
     @classmethod
     def of(cls, **options: Unpack[LimitOptions]) -> "Limits":
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         if unknown := options.keys() - LimitOptions.__optional_keys__:
             raise TypeError(f"got an unexpected keyword argument '{min(unknown)}'")
+        given["storage_options"] = dict(_flatten(given.get("storage_options", {})))
         return cls(**given | ({"mem_budget": str(given["mem_budget"])} if "mem_budget" in given else {}))
+
+
+def _flatten(options: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    """The options as text. fsspec nests some, as in `{"client_kwargs": {"endpoint_url": ...}}`."""
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value)
+        elif value is not None:
+            yield name, str(value).lower() if isinstance(value, bool) else str(value)

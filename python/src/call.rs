@@ -1,5 +1,6 @@
 //! How every long call runs: without the GIL, with progress and logs, and until Ctrl-C.
 
+use std::collections::BTreeMap;
 use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -25,6 +26,8 @@ pub struct Limits {
     nthreads: Option<usize>,
     device: String,
     tmp_dir: Option<PathBuf>,
+    storage_options: BTreeMap<String, String>,
+    local_cache: Option<PathBuf>,
 }
 
 impl Limits {
@@ -32,6 +35,8 @@ impl Limits {
     pub fn context(&self) -> Result<Context> {
         let mut context = Context::with_limits(self.mem_budget.as_deref(), self.nthreads)?;
         context.resources.tmp_dir = self.tmp_dir.clone().unwrap_or(context.resources.tmp_dir);
+        context.storage_options.0 = self.storage_options.clone();
+        context.local_cache = self.local_cache.clone();
         Ok(Context { device: self.device.parse()?, ..context })
     }
 

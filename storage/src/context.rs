@@ -1,10 +1,11 @@
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use cytearc_layout::{Resources, SettingError, from_environment};
 
 use crate::Result;
-use crate::io::IoMode;
+use crate::io::{IoMode, StorageOptions};
 
 /// Where long operations say how far they are. The library itself never prints.
 pub trait Progress: Send + Sync {
@@ -51,6 +52,10 @@ pub struct Context {
     pub resources: Resources,
     /// How local files are read and written.
     pub io: IoMode,
+    /// The settings of remote services.
+    pub storage_options: StorageOptions,
+    /// The folder in which the source cache is kept between runs. Without one, it lasts as long as the process.
+    pub local_cache: Option<PathBuf>,
     /// Where kernels run.
     pub device: Device,
     /// The most rows that a thread of a scan takes at a time, if the scan is not to choose.
@@ -73,6 +78,8 @@ impl Context {
         Ok(Self {
             resources: Resources::resolve(memory, threads)?,
             io,
+            storage_options: StorageOptions::default(),
+            local_cache: None,
             device: Device::Auto,
             band_rows: None,
             prefetch: 1,

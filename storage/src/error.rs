@@ -48,18 +48,22 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     /// An input or a request that cannot be used. `problem` should end with the remedy.
     pub fn invalid(place: impl Display, problem: impl Display) -> Self {
-        Self::Invalid { place: place.to_string(), problem: problem.to_string() }
+        Self::Invalid { place: clean(place), problem: clean(problem) }
     }
 
     /// Stored bytes that are not what was written.
     pub fn damaged(place: impl Display, problem: impl Display) -> Self {
-        Self::Damaged { place: place.to_string(), problem: problem.to_string() }
+        Self::Damaged { place: clean(place), problem: clean(problem) }
     }
 
     /// A failed system call, where `action` is a verb such as "read".
     pub fn io(action: &'static str, place: impl Display, source: impl Into<std::io::Error>) -> Self {
-        Self::Io { action, place: place.to_string(), source: source.into() }
+        Self::Io { action, place: clean(place), source: source.into() }
     }
+}
+
+fn clean(text: impl Display) -> String {
+    crate::io::redact(&text.to_string()).into_owned()
 }
 
 /// Up to a dozen of `names`, for a message that offers the valid choices.

@@ -10,22 +10,13 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::operation::{self, Kind, Operation, sync};
-use super::{Bytes, IoMode, Listing, Object, Pending, Store, Write, handle, join};
+use super::{Bytes, IoMode, Listing, Object, Pending, Store, Write, handle, join, local_path};
 use crate::{Error, Result};
 
 /// The least that is worth writing past the page cache.
 const DIRECT_BYTES: usize = 128 << 10;
 /// Files flushed side by side, which lets the file system commit them together.
 const FLUSH_BATCH: usize = 64;
-
-/// The path that a location names: itself, or the rest of a `file://` URI.
-pub fn local_path(location: &Path) -> Result<&Path> {
-    match location.to_str().and_then(|text| text.split_once("://")) {
-        Some(("file", path)) => Ok(Path::new(path)),
-        Some(_) => Err(Error::invalid(location.display(), "only local paths are supported: copy the data to a disk")),
-        None => Ok(location),
-    }
-}
 
 /// A store in a folder of a local or mounted file system.
 #[derive(Debug)]

@@ -4,6 +4,7 @@
 //! io_uring, plain calls and memory need to have in common.
 
 mod local;
+mod location;
 mod memory;
 mod operation;
 #[cfg(all(target_os = "linux", not(feature = "portable")))]
@@ -17,8 +18,9 @@ use std::sync::Arc;
 
 pub use bytes::Bytes;
 use cytearc_layout::SettingError;
+pub use local::LocalStore;
 pub(crate) use local::is_at;
-pub use local::{LocalStore, local_path};
+pub use location::{StorageOptions, cached, child, is_remote, local_path, open, redact, shown, with_path};
 pub use memory::MemoryStore;
 pub(crate) use operation::sync;
 pub use zarrs_store::ZarrsStore;

@@ -5,7 +5,7 @@ use super::metadata::Metadata;
 use super::stamp::{self, Document};
 use super::{Array, Attributes, DIMENSIONS, METADATA};
 use crate::draft::CLAIM;
-use crate::io::{Bytes, LocalStore, Store, join};
+use crate::io::{Bytes, Store, join};
 use crate::{Context, Error, Result};
 
 /// A group or an array.
@@ -72,9 +72,9 @@ impl Node {
 }
 
 impl Group {
-    /// Opens the root of the store in a local folder.
+    /// Opens the root of the store at a path or a URL.
     pub fn open_path(path: impl AsRef<Path>, context: &Context) -> Result<Self> {
-        Self::open_root(Arc::new(LocalStore::new(path, context.io)?))
+        Self::open_root(crate::io::open(path, context)?)
     }
 
     /// Opens the root of a store.
