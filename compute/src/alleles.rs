@@ -68,13 +68,28 @@ pub struct OtherAllele {
 impl AlleleCounter {
     /// A kernel for an array of this spec and these sets of samples, which may overlap. So may `gathered`.
     pub fn new(spec: &ArraySpec, sets: &[&[usize]], gathered: &[HaplotypeSet]) -> Self {
+        Self::by_slot(spec, sets.len(), |set, _| sets[set], gathered)
+    }
+
+    /// Like [`new`](Self::new), for sets of the haplotypes of diploids.
+    pub fn of_haplotypes(spec: &ArraySpec, sets: &[HaplotypeSet], gathered: &[HaplotypeSet]) -> Self {
+        Self::by_slot(spec, sets.len(), |set, slot| &sets[set].samples[slot], gathered)
+    }
+
+    /// `members` gives the samples whose allele in a slot belongs to a set.
+    fn by_slot<'a>(
+        spec: &ArraySpec,
+        sets: usize,
+        members: impl Fn(usize, usize) -> &'a [usize],
+        gathered: &[HaplotypeSet],
+    ) -> Self {
         let (chunks, data_type) = (&spec.chunks, spec.element.data_type().unwrap_or(DataType::I8));
         let row_len = chunks[1] * chunks[2];
         let mut elements: BTreeMap<[usize; 2], BTreeMap<usize, Vec<usize>>> = BTreeMap::new();
-        for (set, samples) in sets.iter().enumerate() {
-            for samples in samples.chunk_by(|left, right| left / chunks[1] == right / chunks[1]) {
-                let column = samples[0] / chunks[1];
-                for slot in 0..spec.shape[2] {
+        for set in 0..sets {
+            for slot in 0..spec.shape[2] {
+                for samples in members(set, slot).chunk_by(|left, right| left / chunks[1] == right / chunks[1]) {
+                    let column = samples[0] / chunks[1];
                     let own = elements.entry([column, slot / chunks[2]]).or_default().entry(set).or_default();
                     own.extend(
                         samples.iter().map(|sample| (sample - column * chunks[1]) * chunks[2] + slot % chunks[2]),
@@ -88,7 +103,7 @@ impl AlleleCounter {
             sets.iter().map(|(&set, own)| (set, RowMask::new(own, row_len))).collect()
         };
         Self {
-            sets: sets.len(),
+            sets,
             chunk_rows: chunks[0],
             row_len,
             sign: u64::from(data_type.is_signed()) << (8 * data_type.size() - 1),

@@ -10,7 +10,7 @@ use cytearc_storage::{Context, Result};
 use fearless_simd::{dispatch, prelude::*, u64x8};
 
 use crate::bits::{count_ones, load};
-use crate::{AlleleCounter, AlleleCounts, Backend, Cpu, Kernel, OtherAllele, Scan};
+use crate::{AlleleCounter, AlleleCounts, Backend, Cpu, HaplotypeSet, Kernel, OtherAllele, Scan};
 
 const BLOCK: usize = CarrierIndex::BLOCK;
 /// A set with no more runs than this in a block is counted by searching a list for their ends.
@@ -31,13 +31,14 @@ pub struct CarrierCounter {
 }
 
 impl CarrierCounter {
-    /// A counter of these ascending sets, in calls of `shape`.
-    pub fn new(index: CarrierIndex, shape: &[usize], sets: &[&[usize]]) -> Self {
-        let (ploidy, mut blocks) = (shape[2], Vec::<Vec<Members>>::new());
-        blocks.resize_with((shape[1] * ploidy).div_ceil(BLOCK), Vec::new);
-        for (set, samples) in sets.iter().enumerate() {
-            let elements: Vec<usize> =
-                samples.iter().flat_map(|sample| sample * ploidy..(sample + 1) * ploidy).collect();
+    /// A counter of these sets, in the calls of `diploids`.
+    pub fn new(index: CarrierIndex, diploids: usize, sets: &[HaplotypeSet]) -> Self {
+        let mut blocks = Vec::<Vec<Members>>::new();
+        blocks.resize_with((2 * diploids).div_ceil(BLOCK), Vec::new);
+        for (set, HaplotypeSet { samples }) in sets.iter().enumerate() {
+            let mut elements: Vec<usize> =
+                (0..2).flat_map(|slot| samples[slot].iter().map(move |sample| 2 * sample + slot)).collect();
+            elements.sort();
             for own in elements.chunk_by(|left, right| left / BLOCK == right / BLOCK) {
                 let mut mask = vec![0; BLOCK / 8];
                 own.iter().for_each(|element| mask[element % BLOCK / 8] |= 1 << (element % 8));

@@ -15,10 +15,34 @@ pub struct HaplotypeSet {
 impl HaplotypeSet {
     /// The first `most` haplotypes of these ascending samples, where all first alleles come before any second.
     pub fn first(samples: &[usize], most: Option<usize>) -> Self {
-        let most = most.unwrap_or(usize::MAX);
-        Self {
-            samples: [most, most.saturating_sub(samples.len())].map(|most| samples[..most.min(samples.len())].into()),
-        }
+        Self { samples: [samples.into(), samples.into()] }.take(most)
+    }
+
+    /// The haplotypes with these numbers, where with `all` samples number `h` is allele `h / all` of sample `h % all`.
+    /// `None` if there are none, or if one repeats or is too large.
+    pub fn numbered(haplotypes: &[usize], all: usize) -> Option<Self> {
+        let mut sorted = haplotypes.to_vec();
+        sorted.sort();
+        let is_valid = *sorted.last()? < 2 * all && sorted.windows(2).all(|pair| pair[0] < pair[1]);
+        let (first, second) = sorted.split_at(sorted.partition_point(|&haplotype| haplotype < all));
+        is_valid.then(|| Self { samples: [first.into(), second.iter().map(|haplotype| haplotype - all).collect()] })
+    }
+
+    /// Its first `most` haplotypes, where all first alleles come before any second.
+    pub fn take(&self, most: Option<usize>) -> Self {
+        let ([first, second], most) = (&self.samples, most.unwrap_or(usize::MAX));
+        let head = |samples: &[usize], most: usize| samples[..most.min(samples.len())].into();
+        Self { samples: [head(first, most), head(second, most.saturating_sub(first.len()))] }
+    }
+
+    /// The samples that give both their alleles.
+    pub fn individuals(&self) -> Vec<usize> {
+        let mut second = self.samples[1].iter().peekable();
+        let has_both = |sample: &usize| {
+            while second.next_if(|&other| other < sample).is_some() {}
+            second.peek() == Some(&sample)
+        };
+        self.samples[0].iter().copied().filter(has_both).collect()
     }
 
     /// The number of haplotypes.

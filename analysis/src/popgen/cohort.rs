@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::str::FromStr;
 
+use cytearc_compute::HaplotypeSet;
 use cytearc_storage::codecs::Decoder;
 use cytearc_storage::layout::{ByteSize, OverBudget, SettingError};
 use cytearc_storage::vcz::{Population, Region, Span, VariantIndex, Vcz};
@@ -49,12 +50,19 @@ impl FromStr for Streaming {
 pub struct Selection {
     /// The populations. If there are none, all samples are one.
     pub populations: Vec<Population>,
+    /// More populations, each by its name and its haplotypes. With N samples in the store, haplotype `h` is allele
+    /// `h / N` of sample `h % N`. A statistic of individuals takes the samples that have both theirs there.
+    pub haplotype_sets: Vec<(String, Vec<usize>)>,
+    /// The haplotypes among which a site must vary for LD, if not all the store's.
+    pub everyone: Option<Vec<usize>>,
     /// The regions, which must not overlap. If there are none, every contig.
     pub regions: Vec<Region>,
     /// The accessible bases, if not all are.
     pub accessible: Option<Accessible>,
     /// Whether to leave out the variants that failed a filter.
     pub pass_only: bool,
+    /// Whether to leave out the variants at which a population has a missing call. Their positions stay accessible.
+    pub complete_only: bool,
     /// The INFO field that holds the ancestral allele, such as `AA`. Without one it is REF.
     pub ancestral: Option<String>,
     /// Whether the calls are loaded first.
@@ -67,6 +75,10 @@ pub struct Selection {
 pub struct Cohort<'a> {
     pub(super) vcz: &'a Vcz,
     pub(super) populations: Vec<Population>,
+    /// The haplotypes of each population.
+    pub(super) sets: Vec<HaplotypeSet>,
+    everyone: Option<HaplotypeSet>,
+    pub(super) complete_only: bool,
     pub(super) spans: Vec<Span>,
     pub(super) accessible: Option<Accessible>,
     pub(super) fields: SiteFields,
@@ -77,7 +89,7 @@ pub struct Cohort<'a> {
 impl<'a> Cohort<'a> {
     /// Checks the store and the selection, and finds the variants.
     pub fn new(vcz: &'a Vcz, selection: Selection, context: &Context) -> Result<Self> {
-        let Selection { mut populations, regions, accessible, pass_only, ancestral, streaming, chunk_bp } = selection;
+        let Selection { mut populations, regions, accessible, complete_only, streaming, chunk_bp, .. } = selection;
         let (spec, invalid) = (vcz.calls()?.spec(), |problem: String| Error::invalid(vcz.root.place(), problem));
         if spec.shape[2] != 2 {
             return Err(invalid(format!(
@@ -85,12 +97,27 @@ impl<'a> Cohort<'a> {
                 spec.shape[2]
             )));
         }
-        if populations.is_empty() {
+        if populations.is_empty() && selection.haplotype_sets.is_empty() {
             populations.push(Population { name: "all".into(), samples: (0..spec.shape[1]).collect() });
         }
-        check_populations(&mut populations, spec.shape[1]).map_err(invalid)?;
-        let fields = SiteFields::new(vcz, pass_only, ancestral.as_deref())?;
-        let mut cohort = Self { vcz, populations, spans: Vec::new(), accessible, fields, streaming, band_rows: None };
+        let mut sets = sets_of(&mut populations, spec.shape[1]).map_err(invalid)?;
+        for (name, haplotypes) in selection.haplotype_sets {
+            sets.push(numbered(vcz, &haplotypes)?);
+            populations.push(Population { name, samples: sets[sets.len() - 1].individuals() });
+        }
+        check_names(&populations).map_err(invalid)?;
+        let mut cohort = Self {
+            vcz,
+            populations,
+            sets,
+            everyone: selection.everyone.map(|haplotypes| numbered(vcz, &haplotypes)).transpose()?,
+            complete_only,
+            spans: Vec::new(),
+            accessible,
+            fields: SiteFields::new(vcz, selection.pass_only, selection.ancestral.as_deref())?,
+            streaming,
+            band_rows: None,
+        };
 
         let index = VariantIndex::new(vcz, &context.holding(cohort.mask_bytes())).map_err(|error| match error {
             Error::OverBudget(over) => cohort.blame_mask(over).into(),
@@ -126,11 +153,23 @@ impl<'a> Cohort<'a> {
 
     /// The samples of all its populations, in ascending order.
     pub fn samples(&self) -> Vec<usize> {
-        let mut samples: Vec<usize> =
-            self.populations.iter().flat_map(|population| &population.samples).copied().collect();
-        samples.sort();
-        samples.dedup();
-        samples
+        union(self.populations.iter().map(|population| &population.samples))
+    }
+
+    /// The haplotypes of all its populations.
+    pub(super) fn haplotypes(&self) -> HaplotypeSet {
+        HaplotypeSet { samples: [0, 1].map(|slot| union(self.sets.iter().map(|set| &set.samples[slot]))) }
+    }
+
+    /// The haplotypes among which a site must vary for LD.
+    pub(super) fn everyone(&self) -> Result<HaplotypeSet> {
+        let all = self.vcz.calls()?.spec().shape[1];
+        Ok(self.everyone.clone().unwrap_or_else(|| HaplotypeSet::first(&Vec::from_iter(0..all), None)))
+    }
+
+    /// Where its variants are: a span for each region or contig that has any.
+    pub fn spans(&self) -> &[Span] {
+        &self.spans
     }
 
     /// The stored variants in its regions.
@@ -167,6 +206,12 @@ impl<'a> Cohort<'a> {
             Some(few @ 0..2) => Err(self.invalid(format!("{few} haplotypes cannot be compared: take 2 or more"))),
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn check_individuals(&self, samples: &[usize]) -> Result<()> {
+        let problem =
+            "this is a statistic of individuals, and no sample has both its haplotypes here: choose whole samples";
+        if samples.is_empty() { Err(self.invalid(problem)) } else { Ok(()) }
     }
 
     pub(super) fn names(&self) -> String {
@@ -231,22 +276,40 @@ fn warn_of_empty_regions(vcz: &Vcz, regions: &[Region], spans: &[Span]) {
     }
 }
 
-fn check_populations(populations: &mut [Population], samples: usize) -> std::result::Result<(), String> {
-    if populations.len() > MAX_POPULATIONS {
-        return Err(format!(
-            "{} populations pass the limit of {MAX_POPULATIONS}: choose some with --populations",
-            populations.len()
-        ));
-    }
-    let mut names = HashSet::new();
-    for Population { name, samples: members } in populations {
+fn union<'a>(lists: impl Iterator<Item = &'a Vec<usize>>) -> Vec<usize> {
+    let mut samples: Vec<usize> = lists.flatten().copied().collect();
+    samples.sort();
+    samples.dedup();
+    samples
+}
+
+pub(super) fn numbered(vcz: &Vcz, haplotypes: &[usize]) -> Result<HaplotypeSet> {
+    let all = vcz.calls()?.spec().shape[1];
+    let problem = || format!("choose some haplotypes from 0 to {}, each once", (2 * all).saturating_sub(1));
+    HaplotypeSet::numbered(haplotypes, all).ok_or_else(|| Error::invalid(vcz.root.place(), problem()))
+}
+
+/// Sorts each population's samples, and returns their haplotypes.
+fn sets_of(populations: &mut [Population], samples: usize) -> std::result::Result<Vec<HaplotypeSet>, String> {
+    let set = |Population { name, samples: members }: &mut Population| {
         members.sort_unstable();
         members.dedup();
-        if members.last().is_none_or(|&last| last >= samples) || !names.insert(name.clone()) {
-            return Err(format!(
-                "the population '{name}' must be named once, and hold some of the store's {samples} samples"
-            ));
+        match members.last() {
+            Some(&last) if last < samples => Ok(HaplotypeSet::first(members, None)),
+            _ => Err(format!("the population '{name}' must hold some of the store's {samples} samples")),
         }
+    };
+    populations.iter_mut().map(set).collect()
+}
+
+fn check_names(populations: &[Population]) -> std::result::Result<(), String> {
+    let mut names = HashSet::new();
+    match populations.iter().find(|population| !names.insert(&population.name)) {
+        _ if populations.len() > MAX_POPULATIONS => Err(format!(
+            "{} populations pass the limit of {MAX_POPULATIONS}: choose some with --populations",
+            populations.len()
+        )),
+        Some(Population { name, .. }) => Err(format!("the population '{name}' must be named once")),
+        None => Ok(()),
     }
-    Ok(())
 }

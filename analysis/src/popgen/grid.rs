@@ -6,19 +6,22 @@ use cytearc_storage::Result;
 
 use super::sums::Sums;
 
-/// Window `j` holds the positions with `j * step < POS <= j * step + size`.
+/// Window `j` holds the positions with `j * step < POS <= j * step + size`, or with a `shift` of 1 those with
+/// `j * step <= POS < j * step + size`.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Grid {
     pub size: u64,
     pub step: u64,
+    pub shift: u64,
 }
 
 impl Grid {
     /// The windows that hold a position, and the last position that the same ones hold.
     pub fn windows_of(self, position: u64) -> (Range<u64>, u64) {
+        let position = position + self.shift;
         let windows = position.saturating_sub(self.size).div_ceil(self.step)..position.div_ceil(self.step);
         let last = self.bases(windows.start).end.min(self.bases(windows.end).start);
-        (windows, last)
+        (windows, last - self.shift)
     }
 
     pub fn bases(self, window: u64) -> Range<u64> {

@@ -26,6 +26,8 @@ pub struct LinkageOptions {
     /// The haplotypes to take from the start of each population, if not all. A site must then vary among
     /// those, and otherwise among all the store's samples.
     pub haplotypes: Option<usize>,
+    /// Whether the sites that do not vary are paired too.
+    pub invariant_sites: bool,
     /// The sites. Its `max_sites` is for each probe.
     pub filter: SiteFilter,
     /// The equal probes that each region or contig is cut into. No pair has sites in two.
@@ -41,6 +43,7 @@ impl Default for LinkageOptions {
             populations: Vec::new(),
             edges,
             haplotypes: None,
+            invariant_sites: false,
             filter: SiteFilter::default(),
             probes: 1,
             probe_bases: 1,
@@ -133,11 +136,16 @@ impl<'a> LinkagePlan<'a> {
             return Err(cohort.invalid("there must be a probe: give --probes from 1 up"));
         }
         cohort.check_haplotypes(*haplotypes)?;
-        let set = |name: &String| Ok(HaplotypeSet::first(&cohort.populations[cohort.find(name)?].samples, *haplotypes));
-        let (sets, samples) =
-            (populations.iter().map(set).collect::<Result<Vec<_>>>()?, cohort.vcz.calls()?.spec().shape[1]);
-        let varies = if haplotypes.is_some() { Varies::InTheSets } else { Varies::InTheStore(2 * samples as u32) };
-        needs.counted = if haplotypes.is_some() { needs.counted } else { Counted::Everyone };
+        let set = |name: &String| Ok(cohort.sets[cohort.find(name)?].take(*haplotypes));
+        let sets = populations.iter().map(set).collect::<Result<Vec<_>>>()?;
+        let varies = match haplotypes {
+            _ if options.invariant_sites => Varies::Anywhere,
+            Some(_) => Varies::InTheSets,
+            None => {
+                needs.counted = Counted::Everyone;
+                Varies::InTheStore(cohort.everyone()?.len() as u32)
+            }
+        };
         Ok(Self { cohort, picker: Picker::new(cohort, &sets, filter, varies, needs)?, options: options.clone(), sets })
     }
 

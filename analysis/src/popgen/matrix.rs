@@ -4,9 +4,10 @@ use cytearc_compute::{Classes, HaplotypeSet};
 use cytearc_storage::codecs::simd::set_bits;
 use cytearc_storage::layout::OverBudget;
 use cytearc_storage::table::Field;
-use cytearc_storage::{Context, DataType, Numbers, Result, Values};
+use cytearc_storage::{Context, DataType, Device, Numbers, Result, Values};
 
-use super::pass::{Band, Needs, Pass, Site};
+use super::cohort::numbered;
+use super::pass::{Band, Counted, Needs, Pass, Site};
 use super::r2::{Collector, site_fields};
 use super::{Cohort, Garud, R2, R2Options};
 
@@ -31,22 +32,39 @@ impl<'a> Cohort<'a> {
         Ok([0, all].into_iter().flat_map(|slot| samples.iter().map(move |sample| slot + sample)).collect())
     }
 
+    /// Keeps the chunks that hold its calls in memory, still compressed, for as long as its store is open.
+    /// Any cohort of that store with [`Streaming::Always`](super::Streaming::Always) then reads them from there.
+    pub fn hold(&self, context: &Context) -> Result<()> {
+        let mut needs = Needs::default();
+        needs.counted = Counted::Populations;
+        Pass::new(self, needs, "loading calls")?.load_if(0, |_| true, context).map(drop)
+    }
+
+    /// The row in the store and the POS of each variant that counts. No call is read, unless only complete ones do.
+    pub fn sites(&self, context: &Context) -> Result<(Vec<i64>, Vec<i64>)> {
+        let (held, mut sites) = (32 * self.variants() as u64, <(Vec<_>, Vec<_>)>::default());
+        let pass = Pass::new(self, Needs::default(), "reading positions")?;
+        pass.admit(held, context)?;
+        let kept = |band: Band| {
+            let site =
+                |(_, row): (usize, usize)| ((band.counts.rows.start + row) as i64, band.sites[row].position as i64);
+            band.kept().map(site).collect::<Vec<_>>()
+        };
+        pass.run(held, &Context { device: Device::Cpu, ..context.clone() }, kept, |own| {
+            sites.extend(own);
+            Ok(())
+        })?;
+        Ok(sites)
+    }
+
     /// Reads these haplotypes, in this order, from only the chunks that hold them.
     pub fn materialize(&'a self, haplotypes: &[usize], context: &Context) -> Result<HaplotypeMatrix<'a>> {
-        let all = self.vcz.calls()?.spec().shape[1];
         if self.fields.polarises() {
             return Err(self.invalid("haplotypes keep the store's own numbers of alleles: leave out --ancestral"));
         }
-        let mut order: Vec<usize> = (0..haplotypes.len()).collect();
+        let (set, mut order) = (numbered(self.vcz, haplotypes)?, Vec::from_iter(0..haplotypes.len()));
         order.sort_by_key(|&column| haplotypes[column]);
-        let repeats = order.windows(2).any(|pair| haplotypes[pair[0]] == haplotypes[pair[1]]);
-        if repeats || order.last().is_none_or(|&last| haplotypes[last] >= 2 * all) {
-            return Err(self.invalid(format!("choose some haplotypes from 0 to {}, each once", 2 * all - 1)));
-        }
-        let slots = order.split_at(order.partition_point(|&column| haplotypes[column] < all));
-        let set = HaplotypeSet {
-            samples: [slots.0, slots.1].map(|own| own.iter().map(|&column| haplotypes[column] % all).collect()),
-        };
+        let slots = order.split_at(set.samples[0].len());
         let mut columns = vec![0; 64 * set.words()];
         for (slot, own) in [slots.0, slots.1].into_iter().enumerate() {
             columns[set.bit(slot, 0)..][..own.len()].copy_from_slice(own);
@@ -116,23 +134,17 @@ impl HaplotypeMatrix<'_> {
     /// Each population of the cohort, with its columns here.
     pub fn sample_sets(&self) -> Result<Vec<(&str, Vec<usize>)>> {
         let all = self.cohort.vcz.calls()?.spec().shape[1];
-        let columns = |samples: &[usize]| {
-            (0..self.haplotypes.len())
-                .filter(|&column| samples.binary_search(&(self.haplotypes[column] % all)).is_ok())
-                .collect()
+        let columns = |set: &HaplotypeSet| {
+            let is_in = |haplotype: usize| set.samples[haplotype / all].binary_search(&(haplotype % all)).is_ok();
+            (0..self.haplotypes.len()).filter(|&column| is_in(self.haplotypes[column])).collect()
         };
-        Ok(self
-            .cohort
-            .populations
-            .iter()
-            .map(|population| (&population.name[..], columns(&population.samples)))
-            .collect())
+        let populations = self.cohort.populations.iter().zip(&self.cohort.sets);
+        Ok(populations.map(|(population, set)| (&population.name[..], columns(set))).collect())
     }
 
     /// The store's samples that have both their haplotypes here, in ascending order.
     pub fn individuals(&self) -> Vec<usize> {
-        let [first, second] = &self.set.samples;
-        first.iter().copied().filter(|sample| second.binary_search(sample).is_ok()).collect()
+        self.set.individuals()
     }
 
     /// Calls `visit` with the alleles of up to `variants` at a time, in C order as `i8`. One that is not called is -1.

@@ -1,11 +1,10 @@
 //! The statistics that follow from a window's sums.
 
 use cytearc_compute::{Classes, HaplotypeSet};
-use cytearc_storage::vcz::Population;
 
 use super::pass::{Counted, Needs};
 use super::sums::{ONE, Sums, between, within};
-use super::{Garud, Statistic};
+use super::{Cohort, Garud, Statistic};
 
 /// A column of a table of windows.
 pub(super) struct Column {
@@ -30,18 +29,15 @@ pub(super) struct Measures {
 
 impl Measures {
     /// Garud's statistics are of the first `most` haplotypes of each population. The pairs are left for later.
-    pub fn new(statistics: &[Statistic], populations: &[Population], most: Option<usize>, needs: &mut Needs) -> Self {
+    pub fn new(statistics: &[Statistic], cohort: &Cohort, most: Option<usize>, needs: &mut Needs) -> Self {
         let wants = |wanted: &[Statistic]| statistics.iter().any(|statistic| wanted.contains(statistic));
-        let mut gather = |wanted: bool, most: Option<usize>| -> Vec<_> {
-            let sets =
-                populations.iter().filter(|_| wanted).map(|population| HaplotypeSet::first(&population.samples, most));
-            sets.map(|set| (needs.gather(&set), set)).collect()
-        };
-        let (diploids, classified) = (gather(wants(&[Statistic::FstWc]), None), gather(wants(&Statistic::GARUD), most));
+        let whole = cohort.populations.iter().map(|population| HaplotypeSet::first(&population.samples, None));
+        let diploids = whole.take_while(|_| wants(&[Statistic::FstWc])).map(|set| (needs.gather(&set), set)).collect();
+        let first = cohort.sets.iter().filter(|_| wants(&Statistic::GARUD)).map(|set| set.take(most));
+        let classified = first.map(|set| (needs.gather(&set), set)).collect();
         let counts = statistics.iter().any(|statistic| !Statistic::GARUD.contains(statistic));
         needs.counted = if counts { Counted::Populations } else { needs.counted };
-        let haplotypes: Vec<u64> =
-            populations.iter().filter(|_| counts).map(|population| 2 * population.samples.len() as u64).collect();
+        let haplotypes: Vec<u64> = cohort.sets.iter().filter(|_| counts).map(|set| set.len() as u64).collect();
         let mut harmonic = vec![(0.0, 0.0); 2];
         for i in (1..=haplotypes.iter().copied().max().unwrap_or(0)).map(|i| i as f64) {
             let (a1, a2) = harmonic[harmonic.len() - 1];
@@ -61,8 +57,13 @@ impl Measures {
         Sums::new(self.haplotypes.len(), self.pairs.len(), classes)
     }
 
-    /// The value of each column, in a window of `bases` accessible bases.
-    pub fn values<'a>(&'a self, columns: &'a [Column], sums: &'a Sums, bases: u64) -> impl Iterator<Item = f64> {
+    /// The value of each column, in a window of `bases` accessible bases. Without a number, sums stay sums.
+    pub fn values<'a>(
+        &'a self,
+        columns: &'a [Column],
+        sums: &'a Sums,
+        bases: Option<u64>,
+    ) -> impl Iterator<Item = f64> {
         let sizes = sums.classes.iter().zip(&self.classified).map(|(classes, (_, set))| classes.sizes(&set.everyone()));
         let garud: Vec<_> = sizes.map(|sizes| Garud::new(&sizes)).collect();
         let window = Window { measures: self, sums, bases };
@@ -97,13 +98,13 @@ impl Measures {
 struct Window<'a> {
     measures: &'a Measures,
     sums: &'a Sums,
-    bases: u64,
+    bases: Option<u64>,
 }
 
 impl Window<'_> {
     /// `slot` is a population, or a pair counted on from the populations.
     fn per_base(&self, slot: usize, sum: i128) -> f64 {
-        sum as f64 / ONE / (self.bases as i64 - self.sums.uncalled[slot]) as f64
+        sum as f64 / ONE / self.bases.map_or(1, |bases| bases as i64 - self.sums.uncalled[slot]) as f64
     }
 
     /// Like `per_base`, but NaN where sites vary and none of them could be polarised.

@@ -1,5 +1,6 @@
 //! One read of a cohort's calls, which any number of analyses share.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Once;
 
@@ -7,7 +8,7 @@ use cytearc_compute::{AlleleCounter, AlleleCounts, CarrierCounter, HaplotypeSet,
 use cytearc_storage::layout::{ByteSize, OverBudget};
 use cytearc_storage::vcz::CarrierIndex;
 use cytearc_storage::zarr::{Array, Cursor};
-use cytearc_storage::{Context, Device, Result};
+use cytearc_storage::{Context, Device, Error, Result};
 
 use super::{Cohort, Streaming};
 
@@ -18,7 +19,7 @@ pub(super) enum Counted {
     Nobody,
     /// A set for each population, in order.
     Populations,
-    /// One set of all the store's samples.
+    /// One set, of the cohort's [`everyone`](Cohort::everyone).
     Everyone,
 }
 
@@ -48,6 +49,8 @@ pub(super) enum Status {
     Masked,
     /// It failed a filter.
     Failed,
+    /// It has a missing call, and only complete variants count.
+    Incomplete,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -66,7 +69,8 @@ pub(super) struct Band {
     sets: usize,
 }
 
-const LEFT_OUT: [&str; 3] = ["lie outside the mask", "failed a filter", "have no known ancestral allele"];
+const LEFT_OUT: [&str; 4] =
+    ["lie outside the mask", "failed a filter", "have a missing call", "have no known ancestral allele"];
 
 impl Band {
     /// Its sites that are each of [`LEFT_OUT`].
@@ -75,6 +79,7 @@ impl Band {
         [
             with(Status::Masked).count(),
             with(Status::Failed).count(),
+            with(Status::Incomplete).count(),
             with(Status::Kept).filter(|site| site.ancestral.is_none()).count(),
         ]
     }
@@ -113,21 +118,19 @@ pub(super) struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub fn new(cohort: &'a Cohort<'a>, needs: Needs, purpose: &'static str) -> Result<Self> {
         let calls = cohort.vcz.calls()?;
-        let everyone: Vec<usize> =
-            if needs.counted == Counted::Everyone { (0..calls.spec().shape[1]).collect() } else { vec![] };
-        let counted: Vec<&[usize]> = match needs.counted {
-            Counted::Nobody => Vec::new(),
-            Counted::Populations => cohort.populations.iter().map(|population| &population.samples[..]).collect(),
-            Counted::Everyone => vec![&everyone],
+        let counted = match needs.counted {
+            Counted::Nobody if !cohort.complete_only => Cow::default(),
+            Counted::Everyone => vec![cohort.everyone()?].into(),
+            _ => Cow::from(&cohort.sets),
         };
         let (positions, fields) = (3 * cohort.vcz.positions.spec().chunk_bytes() as u64, cohort.fields.bytes());
         let only_counts = needs.gathered.is_empty() && cohort.streaming != Streaming::Never;
         let index = only_counts.then(|| CarrierIndex::open(cohort.vcz)).transpose()?.flatten();
         Ok(Self {
-            carriers: index.map(|index| CarrierCounter::new(index, &calls.spec().shape, &counted)),
+            carriers: index.map(|index| CarrierCounter::new(index, calls.spec().shape[1], &counted)),
             cohort,
             calls,
-            counter: AlleleCounter::new(calls.spec(), &counted, &needs.gathered),
+            counter: AlleleCounter::of_haplotypes(calls.spec(), &counted, &needs.gathered),
             rows: cohort.spans.iter().map(|span| span.rows.clone()).collect(),
             purpose,
             finish_bytes: (positions + fields.0 + needs.bytes.0, size_of::<Site>() as u64 + fields.1 + needs.bytes.1),
@@ -163,22 +166,31 @@ impl<'a> Pass<'a> {
         if !(never || repeats && self.cohort.streaming == Streaming::Auto) {
             return Ok(());
         }
+        self.loaded = self
+            .load_if(held, |bytes| never || 8 * bytes <= context.resources.free(), context)
+            .or_else(|error| if never || !matches!(error, Error::OverBudget(_)) { Err(error) } else { Ok(0) })?;
+        Ok(())
+    }
+
+    /// Loads the calls that it reads if `is_wanted` says so of their size, and returns the memory that they take.
+    pub fn load_if(&self, held: u64, is_wanted: impl Fn(u64) -> bool, context: &Context) -> Result<u64> {
         let mut chunks: Vec<_> = self.rows.iter().flat_map(|rows| self.scan().chunks(rows)).collect();
         chunks.sort_unstable();
         chunks.dedup();
         let chunks = || chunks.iter().cloned();
         let bytes = self.calls.stored_bytes(chunks())?;
         let step = || format!("loading {} of calls from {}", ByteSize(bytes), self.calls.place());
-        match context.resources.admit(held + self.least_bytes() + bytes, step) {
-            Err(over) if never => {
-                return Err(OverBudget { remedy: Some("stream them with --streaming auto".into()), ..over }.into());
-            }
-            Ok(()) if never || 8 * bytes <= context.resources.free() => self.calls.load(chunks())?,
-            _ => return Ok(()),
+        let remedy = Some("stream them with --streaming auto".into());
+        context
+            .resources
+            .admit(held + self.least_bytes() + bytes, step)
+            .map_err(|over| OverBudget { remedy, ..over })?;
+        if !is_wanted(bytes) {
+            return Ok(0);
         }
+        self.calls.load(chunks())?;
         log::debug!("loaded {} of calls", ByteSize(bytes));
-        self.loaded = bytes;
-        Ok(())
+        Ok(bytes)
     }
 
     /// Splits what the budget has left beside `held` bytes: a share for the sites that an analysis keeps as it
@@ -237,7 +249,15 @@ impl<'a> Pass<'a> {
             sites[own].iter_mut().filter(|site| !contains(site.position)).for_each(|site| site.status = Status::Masked);
         }
         fields.apply(cursors, rows, &mut sites)?;
-        Ok(Band { sets: counts.ones.len() / rows.len(), sites, runs, counts })
+        let sets = counts.ones.len() / rows.len();
+        if self.cohort.complete_only {
+            let lacks = |(site, missing): &(&mut Site, &[u32])| {
+                site.status == Status::Kept && missing.iter().any(|&calls| calls > 0)
+            };
+            let lacking = sites.iter_mut().zip(counts.missing.chunks(sets)).filter(lacks);
+            lacking.for_each(|(site, _)| site.status = Status::Incomplete);
+        }
+        Ok(Band { sets, sites, runs, counts })
     }
 }
 

@@ -43,8 +43,12 @@ impl R2 {
         let (mut needs, samples) = (Needs::default(), cohort.samples());
         let set = match haplotypes.filter(|_| options.dosages) {
             Some(most) => HaplotypeSet::first(&samples[..samples.len().min(most / 2)], None),
-            None => HaplotypeSet::first(&samples, haplotypes),
+            None if options.dosages => HaplotypeSet::first(&samples, None),
+            None => cohort.haplotypes().take(haplotypes),
         };
+        if options.dosages {
+            cohort.check_individuals(&samples)?;
+        }
         let (picker, mut sites) = Collector::new(cohort, &set, options, &mut needs)?;
         if !options.dosages {
             cohort.warn_if_unphased()?;

@@ -71,6 +71,7 @@ fn run<M: Measure>(
     let (set, threads, mut needs) =
         (HaplotypeSet::first(&cohort.samples(), None), context.resources.threads, Needs::default());
     let samples = set.samples[0].len();
+    cohort.check_individuals(&set.samples[0])?;
     needs.gather(&set);
     needs.bytes.1 = 64 + (8 * set.words()).max(4 * samples / M::RARITY as usize) as u64;
     let mut pass = Pass::new(cohort, needs, "relating samples")?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use cytearc_compute::HaplotypeSet;
 use cytearc_storage::table::Field;
-use cytearc_storage::vcz::{Population, Region};
+use cytearc_storage::vcz::Region;
 use cytearc_storage::{Context, Result, Values};
 
 use super::columns::Batch;
@@ -34,6 +34,8 @@ pub struct ScanOptions {
     pub statistics: Vec<Statistic>,
     /// Whether a position that the store lacks is inaccessible.
     pub all_sites: bool,
+    /// As in [`WindowOptions`].
+    pub half_open_from: Option<u64>,
     /// The haplotypes of each population for Garud's statistics, in windows of the least size.
     pub garud_haplotypes: usize,
     /// The haplotypes that every spectrum is projected to, in each population that has as many. Without a
@@ -56,6 +58,7 @@ impl Default for ScanOptions {
             sizes: vec![10_000, 100_000, 1_000_000],
             statistics: Vec::new(),
             all_sites: false,
+            half_open_from: None,
             garud_haplotypes: 1000,
             project: None,
             haplotypes: 5000,
@@ -125,11 +128,20 @@ impl<'a> GenomeScan<'a> {
             options.statistics = vec![Pi, ThetaW, TajimasD, SegregatingSites, FayWuH, NormalizedFayWuH, Fst, Dxy, Da];
             options.statistics.retain(|statistic| statistic.populations() <= populations.len());
         }
-        let (all_sites, haplotypes) = (options.all_sites, Some(options.garud_haplotypes));
+        let (all_sites, half_open_from, haplotypes) =
+            (options.all_sites, options.half_open_from, Some(options.garud_haplotypes));
         let tables = options.sizes.iter().map(|&size| (size, options.statistics.clone()));
         let mut windows = Vec::new();
         for (size, statistics) in tables.chain([(options.sizes[0], Statistic::GARUD.into())]) {
-            let wanted = WindowOptions { size: Some(size), step: None, statistics, all_sites, haplotypes };
+            let wanted = WindowOptions {
+                size: Some(size),
+                step: None,
+                statistics,
+                all_sites,
+                haplotypes,
+                half_open_from,
+                sums: false,
+            };
             windows.push(WindowPlan::new(cohort, &wanted, &mut needs)?);
         }
 
@@ -138,14 +150,13 @@ impl<'a> GenomeScan<'a> {
         if populations.len() > 2 {
             log::info!("the joint spectrum and LD are of {}: --populations sets the order", names.join(" and "));
         }
-        let projected =
-            |own: &[Population], most: usize| own.iter().map(|own| most.min(2 * own.samples.len())).collect();
-        let alone = populations.chunks(1).map(|own| SpectrumOptions {
-            populations: vec![own[0].name.clone()],
-            project: options.project.map(|most| projected(own, most)),
+        let projected = |own: &[HaplotypeSet], most: usize| own.iter().map(|own| most.min(own.len())).collect();
+        let alone = populations.iter().zip(cohort.sets.chunks(1)).map(|(population, set)| SpectrumOptions {
+            populations: vec![population.name.clone()],
+            project: options.project.map(|most| projected(set, most)),
             fold: None,
         });
-        let project = Some(projected(pair, options.project.unwrap_or(JOINT_HAPLOTYPES)));
+        let project = Some(projected(&cohort.sets[..pair.len()], options.project.unwrap_or(JOINT_HAPLOTYPES)));
         let joint = (pair.len() == 2).then(|| SpectrumOptions { populations: names.clone(), project, fold: None });
         let spectra = alone.chain(joint).map(|wanted| SpectrumPlan::new(cohort, &wanted, &mut needs, context));
         let spectra = spectra.collect::<Result<Vec<_>>>()?;
@@ -153,7 +164,7 @@ impl<'a> GenomeScan<'a> {
         let pairs =
             LinkageOptions { populations: names, haplotypes: Some(options.haplotypes), ..options.linkage.clone() };
         let linkage = LinkagePlan::new(cohort, &pairs, &mut needs)?;
-        let (set, filter) = (HaplotypeSet::first(&pair[0].samples, pairs.haplotypes), options.heatmap_sites.clone());
+        let (set, filter) = (cohort.sets[0].take(pairs.haplotypes), options.heatmap_sites.clone());
         let (picker, collector) = Collector::new(cohort, &set, &R2Options { filter, dosages: false }, &mut needs)?;
         let (contig, bases) = heatmap_place(cohort, options.heatmap.as_ref())?;
 

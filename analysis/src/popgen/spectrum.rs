@@ -106,7 +106,7 @@ impl SpectrumPlan {
                 cohort.names()
             )));
         }
-        let set = |name: &String| cohort.find(name).map(|set| (set, 2 * cohort.populations[set].samples.len() as u32));
+        let set = |name: &String| cohort.find(name).map(|set| (set, cohort.sets[set].len() as u32));
         let sets = populations.iter().map(set).collect::<Result<Vec<_>>>()?;
         if let Some(targets) = project.as_ref().filter(|targets| targets.len() != sets.len()) {
             let (targets, names) = (targets.len(), populations.join(" and "));

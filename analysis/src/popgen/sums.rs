@@ -148,6 +148,11 @@ impl<'a> SiteAdder<'a> {
                 self.sites.fill(Site::default());
                 true
             }
+            // Its position counts as one that does not vary.
+            Status::Incomplete => {
+                self.sites.fill(Site { calls: 2, ..Site::default() });
+                false
+            }
             Status::Kept => {
                 sums.variants += 1;
                 self.add_haplotypes(row, sums);

@@ -30,13 +30,17 @@ pub struct WindowOptions {
     pub all_sites: bool,
     /// For Garud's statistics, the haplotypes to take from the start of each population, if not all.
     pub haplotypes: Option<usize>,
+    /// Makes a window hold `start <= POS < end`, as in pg_gpu. The number, 0 or 1, is where a contig starts.
+    pub half_open_from: Option<u64>,
+    /// Whether the statistics that are per base are left as sums.
+    pub sums: bool,
 }
 
 /// The windows of one table, whose sums a pass feeds.
 pub(super) struct WindowPlan<'a> {
     cohort: &'a Cohort<'a>,
     pub grid: Grid,
-    all_sites: bool,
+    pub options: WindowOptions,
     statistics: Vec<Statistic>,
     measures: Measures,
     pub columns: Vec<Column>,
@@ -83,7 +87,10 @@ impl<'a> WindowPlan<'a> {
                 .invalid(format!("{statistic} compares populations, and {held}: assign {least} or more with --pops")));
         }
 
-        let measures = Measures::new(&statistics, populations, options.haplotypes, needs);
+        if statistics.contains(&Statistic::FstWc) {
+            populations.iter().try_for_each(|population| cohort.check_individuals(&population.samples))?;
+        }
+        let measures = Measures::new(&statistics, cohort, options.haplotypes, needs);
         let compares = statistics.iter().any(|statistic| statistic.populations() > 1);
         let pairs = if compares { populations.len() * (populations.len() - 1) / 2 } else { 0 };
         let words: usize = measures.classified.iter().map(|(_, set)| set.words()).sum();
@@ -96,8 +103,8 @@ impl<'a> WindowPlan<'a> {
         needs.bytes.0 += EDGE_SEGMENTS * segment + 3 * classes;
         needs.bytes.1 += (segment * segments).div_ceil(variants.max(1)).min(segment) + 16 * words as u64;
         let held = column_bytes(&statistics, populations) + sliding;
-        let (grid, all_sites) = (Grid { size, step }, options.all_sites);
-        Ok(Self { cohort, grid, all_sites, statistics, measures, columns: Vec::new(), pairs, sliding, held })
+        let (grid, options) = (Grid { size, step, shift: options.half_open_from.is_some().into() }, options.clone());
+        Ok(Self { cohort, grid, options, statistics, measures, columns: Vec::new(), pairs, sliding, held })
     }
 
     pub fn make_columns(&mut self) {
@@ -109,7 +116,7 @@ impl<'a> WindowPlan<'a> {
 
     /// Names what takes the memory, in the refusal of a pass that holds its windows.
     pub fn blame(&self, over: OverBudget) -> OverBudget {
-        let (Self { cohort, grid: Grid { size, step }, .. }, count) = (self, self.cohort.populations.len());
+        let (Self { cohort, grid: Grid { size, step, .. }, .. }, count) = (self, self.cohort.populations.len());
         let reading = cohort.vcz.calls().map_or(0, |calls| calls.block_reader_bytes());
         let (step, remedy) = match ((over.needed - cohort.mask_bytes()).saturating_sub(reading), self.pairs) {
             (measuring, _) if measuring < cohort.mask_bytes().max(reading) => return cohort.blame_mask(over),
@@ -172,13 +179,15 @@ impl<'a> WindowPlan<'a> {
     ) -> Slider<impl FnMut(usize, u64, &Sums) -> Result<()> + Send> {
         Slider::new(self.measures.zero(), move |span, window, sums: &Sums| {
             let (bounds, bases) = (&self.cohort.spans[span].bases, self.grid.bases(window));
-            let bases = bases.start.max(bounds.start)..bases.end.min(bounds.end);
+            let (&WindowOptions { half_open_from, all_sites, .. }, shift) = (&self.options, self.grid.shift);
+            let first = if bounds.start > 0 { bounds.start + shift } else { half_open_from.unwrap_or(0) };
+            let bases = bases.start.max(first)..bases.end.min(bounds.end + shift);
             let accessible = match self.cohort.mask(span) {
-                _ if self.all_sites => sums.positions,
-                Some(mask) => mask.count(bases.clone()),
+                _ if all_sites => sums.positions,
+                Some(mask) => mask.count(bases.start.saturating_sub(shift)..bases.end - shift),
                 None => bases.end - bases.start,
             };
-            let values = self.measures.values(&self.columns, sums, accessible);
+            let values = self.measures.values(&self.columns, sums, (!self.options.sums).then_some(accessible));
             batch.push(self.cohort.contig(span), [bases.start as i64, bases.end as i64, sums.variants], values);
             if batch.is_full() { sink(batch.take()) } else { Ok(()) }
         })

@@ -18,7 +18,7 @@ pub use bed::read_bed;
 use cytearc_storage::{Error, Result};
 pub(crate) use id_index::IdIndex;
 pub(crate) use keyed::{Ids, read_id_list};
-pub use populations::{PopulationOptions, populations};
+pub use populations::{PopulationOptions, labelled_populations, populations};
 pub use region::parse_regions;
 pub use table::TableOptions;
 pub(crate) use table::read_columns;

@@ -50,7 +50,16 @@ pub fn populations(vcz: &Vcz, options: &PopulationOptions, context: &Context) ->
         }
         None => read_table(source, &samples, options.column.as_deref(), context)?,
     };
+    group(labels, samples.len(), &options.chosen, &source.display().to_string(), &origin)
+}
 
+/// The populations that a label for each sample gives, in order of appearance. `place` is for messages.
+pub fn labelled_populations(labels: Vec<String>, place: &str) -> Result<Vec<Population>> {
+    let samples = labels.len();
+    group(labels.into_iter().enumerate().collect(), samples, &[], place, place)
+}
+
+fn group(labels: Labels, samples: usize, chosen: &[String], place: &str, origin: &str) -> Result<Vec<Population>> {
     let (mut populations, mut numbers) = (Vec::<Population>::new(), HashMap::new());
     for (sample, name) in labels.into_iter().filter(|(_, name)| !is_unassigned(name)) {
         let number = *numbers.entry(name).or_insert_with_key(|name| {
@@ -59,23 +68,22 @@ pub fn populations(vcz: &Vcz, options: &PopulationOptions, context: &Context) ->
         });
         populations[number].samples.push(sample);
     }
-    match samples.len() - populations.iter().map(|population| population.samples.len()).sum::<usize>() {
+    match samples - populations.iter().map(|population| population.samples.len()).sum::<usize>() {
         _ if populations.is_empty() => {
-            return Err(Error::invalid(source.display(), "it assigns no sample: put each one's population beside it"));
+            return Err(Error::invalid(place, "it assigns no sample: put each one's population beside it"));
         }
         0 => {}
-        unassigned => log::warn!("{unassigned} of the store's {} samples are in no population", samples.len()),
+        unassigned => log::warn!("{unassigned} of the store's {samples} samples are in no population"),
     }
     warn_of_near_names(&populations);
     let find = |name: &String| match numbers.get(name.trim()) {
         Some(&number) => Ok(populations[number].clone()),
         None => {
             let known = choices(populations.iter().map(|population| &population.name));
-            Err(Error::invalid(source.display(), format!("no sample of the store is in '{name}': choose from {known}")))
+            Err(Error::invalid(place, format!("no sample of the store is in '{name}': choose from {known}")))
         }
     };
-    let chosen =
-        if options.chosen.is_empty() { populations } else { options.chosen.iter().map(find).collect::<Result<_>>()? };
+    let chosen = if chosen.is_empty() { populations } else { chosen.iter().map(find).collect::<Result<_>>()? };
     let sizes = chosen.iter().map(|population| format!("{} ({})", population.name, population.samples.len()));
     log::info!("populations from {origin}: {}", choices(sizes));
     Ok(chosen)

@@ -100,6 +100,7 @@ impl CohortOptions {
             ancestral: self.ancestral.clone(),
             streaming: self.streaming,
             chunk_bp: self.chunk_bp,
+            ..Default::default()
         };
         run(&vcz, &Cohort::new(&vcz, selection, context)?, context)
     }

@@ -41,7 +41,8 @@ pub fn garud(grid: GarudOptions, common: &Common, context: &Context) -> Result<(
 
 pub fn run(Options { stats, grid }: Options, common: &Common, context: &Context) -> Result<()> {
     let GarudOptions { size, step, haplotypes, output, cohort } = grid;
-    let wanted = WindowOptions { size, step, statistics: stats, all_sites: cohort.all_sites, haplotypes };
+    let wanted =
+        WindowOptions { size, step, statistics: stats, all_sites: cohort.all_sites, haplotypes, ..Default::default() };
     cohort.with(Samples::ByPopulation, output.as_deref(), context, |_, cohort, context| {
         let windows = Windows::new(cohort, &wanted, context)?;
         let beside = context.holding(windows.bytes());
