@@ -244,6 +244,13 @@ def allel_windows(vcz: str, pops: str, size: str, table: str) -> Job:
     return job
 
 
+def our_popgen(call: str, vcz: str, pops: str) -> Job:
+    from cytearc_engine.popgen import HaplotypeMatrix
+    from python_popgen import CALLS
+
+    return lambda: CALLS[call](HaplotypeMatrix.from_zarr(vcz, pop_assignment=pops))
+
+
 if __name__ == "__main__":
     job = globals()[sys.argv[1]](*sys.argv[2:])
     start = time.perf_counter()

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import pipeline
 import popgen
+import python_popgen
 import reshape
 import zarr
 from measure import PROGRAMS, ROOT, Cost, evict, files, megabytes, ours, peer, publish, run
@@ -162,6 +163,7 @@ RACES = {
     "vcf": race_vcf,
     "windows": race_windows,
     **popgen.RACES,
+    "python-popgen": python_popgen.race,
     "io": race_io,
     "policy": race_policy,
 }

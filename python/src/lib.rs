@@ -4,6 +4,7 @@ mod arrays;
 mod call;
 mod errors;
 mod logs;
+mod popgen;
 mod programs;
 
 use pyo3::prelude::*;
@@ -11,6 +12,7 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    popgen::register(module)?;
     programs::register(module)?;
     Ok(())
 }
