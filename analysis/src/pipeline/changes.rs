@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Settings;
+use super::spellings::translate;
 
 /// Departures from the default [`Settings`], each checked as it is made. A later one replaces an earlier.
 #[derive(Debug, Clone, Default)]
@@ -13,8 +14,11 @@ pub struct Changes(Map<String, Value>);
 impl Changes {
     /// Sets `stage.name`, which also switches the stage on, or a name that stands alone.
     pub fn set(&mut self, key: &str, value: Value) -> Result<()> {
+        translate(key, value)?.into_iter().try_for_each(|(key, value)| self.change(&key, value))
+    }
+
+    fn change(&mut self, key: &str, value: Value) -> Result<()> {
         let mut changed = Value::Object(self.0.clone());
-        let key = &key.replace("highly_variable_features", "hvg")[..];
         match key.split_once('.') {
             Some((stage, name)) if changed[stage].is_object() => {
                 // An earlier change may have used the setting's other name.
@@ -29,7 +33,7 @@ impl Changes {
                 changed[stage][name] = value;
             }
             Some((stage, name)) => changed[stage] = json!({name: value}),
-            None if value == true && changed[key].is_object() => {}
+            None if (value == true || value == json!({})) && changed[key].is_object() => {}
             None => changed[key] = value,
         }
         if let Err(error) = Settings::deserialize(&changed) {
@@ -69,13 +73,18 @@ impl Changes {
         let example = r#"write UTF-8 JSON such as {"pca": {"dims": 30}, "paris": false}"#;
         let stages: Map<String, Value> =
             parsed.map_err(|error| Error::invalid(path.display(), format!("{error}: {example}")))?;
-        let mut set_stage = |(stage, value): (String, Value)| match value {
+        self.set_all(stages).map_err(|error| Error::invalid(path.display(), error))
+    }
+
+    /// Makes changes of the form `{"stage": {"name": value}}`.
+    pub fn set_all(&mut self, stages: Map<String, Value>) -> Result<()> {
+        let set_stage = |(stage, value): (String, Value)| match value {
             Value::Object(fields) if !fields.is_empty() => {
                 fields.into_iter().try_for_each(|(name, value)| self.set(&format!("{stage}.{name}"), value))
             }
             value => self.set(&stage, value),
         };
-        stages.into_iter().try_for_each(&mut set_stage).map_err(|error| Error::invalid(path.display(), error))
+        stages.into_iter().try_for_each(set_stage)
     }
 
     /// The defaults with these changes, checked.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use cytearc_compute::graph::{Leiden, Paris, Partition, Points, Silhouette, membership_strength};
-use cytearc_storage::{Result, choices};
+use cytearc_storage::{Error, Result, choices};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -98,6 +98,12 @@ impl Plan<'_> {
             output
         };
         stages.into_iter().enumerate().map(add).collect()
+    }
+
+    pub(super) fn check_paris(&self, paris: &Paris) -> Result<()> {
+        let Some(clusters) = paris.clusters.filter(|&clusters| clusters > self.cells()) else { return Ok(()) };
+        let problem = format!("{clusters} clusters cannot be cut from {} cells: ask for fewer", self.cells());
+        Err(Error::invalid("the settings of paris", problem))
     }
 
     /// Adds Paris's hierarchical clusters.

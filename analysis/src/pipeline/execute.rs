@@ -33,6 +33,12 @@ impl Plan<'_> {
         Ok(resources.admit(largest.estimate_bytes - resources.held, step)?)
     }
 
+    /// Makes the results that are not stored, without a run. `results` must be open for writing.
+    pub fn compute(self, results: &Results) -> Result<()> {
+        self.admit(&self.forecast(results)?)?;
+        self.steps.into_iter().try_for_each(|step| execute(step, results, &self.context).map(drop))
+    }
+
     /// Runs the stages whose results are not stored, and binds `label` to all the results.
     ///
     /// They are kept in the store at `store`, or else in `folder`. If it is interrupted, the finished ones stay.
@@ -66,6 +72,7 @@ impl Plan<'_> {
 fn execute(Step { mut record, task }: Step, results: &Results, context: &Context) -> Result<StageRecord> {
     let Some((identity, make)) = task else { return Ok(record) };
     let start = Instant::now();
+    context.progress.begin(&record.name, 0);
     release_freed_memory();
     let (found, peak_bytes) = with_peak_memory(|| {
         results.find_or_make(&identity, |new| make(&mut Work { results, context: context.clone(), new }))

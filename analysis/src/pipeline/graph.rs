@@ -81,6 +81,8 @@ impl Plan<'_> {
     /// Adds the k-means centres that layouts start from. Its width is the number of their coordinates in all.
     pub fn centres(&mut self, coordinates: &Output, means: &KMeans) -> Output {
         let cells = self.cells();
+        let streamed = means.streamed || means.batch_size.is_some_and(|size| size < cells);
+        let means = &KMeans { streamed, batch_size: None, ..means.clone() };
         let loaded = if means.streamed { 0 } else { self.matrix_bytes(coordinates.width) };
         let stage = Stage::new("embedding_initialization", means)
             .input("coordinates", &coordinates.id)

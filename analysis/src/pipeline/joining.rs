@@ -87,7 +87,7 @@ impl<'a> Plan<'a> {
         }
         self.prefix.clear();
         let joined = match integration.method {
-            Method::Wnn => self.wnn(&modalities, Wnn { l2_normalize: integration.l2_normalize }),
+            Method::Wnn => self.wnn(&modalities, integration),
             Method::Snn if settings.neighbors.k < 2 => {
                 return Err(Error::invalid("the settings of integration", "SNN needs neighbors.k of 2 or more"));
             }
@@ -104,7 +104,8 @@ impl<'a> Plan<'a> {
         Ok(self.alias("connectivity", &joined))
     }
 
-    fn wnn(&mut self, modalities: &[Modality], wnn: Wnn) -> Output {
+    pub(super) fn wnn(&mut self, modalities: &[Modality], integration: &Integration) -> Output {
+        let wnn = Wnn { l2_normalize: integration.l2_normalize };
         let (cells, mut stage) = (self.cells(), Stage::new("wnn", &wnn));
         let sizes: Vec<_> = modalities.iter().map(|own| (own.coordinates.width, own.neighbours.width)).collect();
         for (at, Modality { name, coordinates, neighbours }) in modalities.iter().enumerate() {
@@ -135,7 +136,7 @@ impl<'a> Plan<'a> {
         output
     }
 
-    fn snn(&mut self, graphs: Vec<Output>) -> Output {
+    pub(super) fn snn(&mut self, graphs: Vec<Output>) -> Output {
         let (k, mut stage) = (graphs[0].width, Stage::new("snn", &json!({})));
         for (at, graph) in graphs.iter().enumerate() {
             stage = stage.input(&format!("graph {at}"), &graph.id);

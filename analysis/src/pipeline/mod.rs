@@ -3,6 +3,7 @@
 //! A [`Plan`] is a list of stages. Planning reads only small tables, yet it names every result and knows the
 //! memory of every stage, so whatever cannot work is refused before anything is written. [`Plan::of`] plans
 //! the whole pipeline; the other methods each add one stage, and take the [`Output`]s of earlier ones.
+//! A [`Single`] stage takes results that are already stored.
 //!
 //! ```no_run
 //! use cytearc_analysis::pipeline::{Changes, Plan};
@@ -30,6 +31,8 @@ mod plan;
 mod recipe;
 mod reduction;
 mod settings;
+mod single;
+mod spellings;
 
 pub use cells::Counts;
 pub use changes::Changes;
@@ -38,3 +41,4 @@ pub use joining::{Integration, Method};
 pub use plan::{Output, Plan, Stage, Work};
 pub use reduction::{Matrix, Scaling};
 pub use settings::{NoSettings, Settings, Switch};
+pub use single::{Artifact, Single};

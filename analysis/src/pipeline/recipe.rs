@@ -25,12 +25,7 @@ impl<'a> Plan<'a> {
         warn_of_unused(settings, &others.iter().chain([&assay]).collect::<Vec<_>>());
         let mut plan = Self::new(store, &assay, input, settings.filtering.0.as_ref(), context)?;
         plan.record.settings = json!(settings);
-        if let Some(clusters) =
-            settings.paris.0.as_ref().and_then(|paris| paris.clusters).filter(|&clusters| clusters > plan.cells())
-        {
-            let problem = format!("{clusters} clusters cannot be cut from {} cells: ask for fewer", plan.cells());
-            return Err(Error::invalid("the settings of paris", problem));
-        }
+        settings.paris.0.iter().try_for_each(|paris| plan.check_paris(paris))?;
 
         let counts = plan.counts(assay)?;
         let coordinates = plan.coordinates(&counts, settings)?;
@@ -105,7 +100,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Refuses cells that a merged assay has no counts of: their zeros are not measurements.
-    fn require_measured(&self, assay: &Assay) -> Result<()> {
+    pub(super) fn require_measured(&self, assay: &Assay) -> Result<()> {
         let column = format!("{}_I", assay.name);
         let membership = self.store.cells.group.find_array(&column)?;
         if membership.is_none_or(|array| array.attributes.get("role").is_none_or(|role| role != "assay_membership")) {

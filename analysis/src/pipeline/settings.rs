@@ -11,7 +11,12 @@ use crate::rna::{CellCycle, Doublets, Filter, Lsi, Normalization, Pca, VariableG
 #[derive(Debug, Clone, PartialEq)]
 pub struct Switch<T>(pub Option<T>);
 
-impl<T: Default> Switch<T> {
+impl<T: Default + Clone> Switch<T> {
+    /// Its settings, also if it is off.
+    pub(super) fn or_default(&self) -> T {
+        self.0.clone().unwrap_or_default()
+    }
+
     fn on() -> Self {
         Self(Some(T::default()))
     }

@@ -12,6 +12,7 @@ use cytearc_storage::results::{Outcome, Run, RunRecord, StageRecord};
 use cytearc_storage::table::{Column, ColumnSource, bands};
 use cytearc_storage::{Result, Values};
 use serde_json::{Value, json};
+pub use tables::marker_table;
 
 /// The header of [`stage_rows`].
 pub const STAGE_HEADER: [&str; 6] = ["stage", "outcome", "time", "peak memory", "least budget", "note"];

@@ -1,6 +1,7 @@
+use cytearc_storage::counts::Assay;
 use cytearc_storage::results::Stored;
 use cytearc_storage::table::{BAND_ROWS, ColumnSource, Field};
-use cytearc_storage::{Context, DataType, Result, Values};
+use cytearc_storage::{Context, DataType, Error, Result, Values};
 
 use super::{Report, picked};
 use crate::rna::{MarkerLimits, Markers};
@@ -90,22 +91,38 @@ impl Report<'_> {
     }
 
     /// Streams each cluster's markers within `limits` to `sink`, best first.
-    pub fn markers(&self, limits: &MarkerLimits, mut sink: impl FnMut(Vec<Values>) -> Result<()>) -> Result<()> {
-        let (stored, names) = (self.run.stored("markers")?, self.feature_text("names")?);
-        let ids = self.feature_text("ids")?;
-        for at in 0..stored.shape("clusters")?[0] {
-            let markers = markers_of(&stored, at)?;
-            let genes = markers.best(0, limits, &names);
-            let text = |all: &[String]| Values::Text(genes.iter().map(|&gene| all[gene].clone()).collect());
-            let numbers = |all: &Vec<f64>| Values::from(genes.iter().map(|&gene| all[gene]).collect::<Vec<_>>());
-            let indices: Vec<u32> = genes.iter().map(|&gene| gene as u32).collect();
-            let first = [markers.clusters.repeat(genes.len()).into(), indices.into(), text(&ids), text(&names)];
-            sink(first.into_iter().chain(markers.columns.iter().map(numbers)).collect())?;
-        }
-        Ok(())
+    pub fn markers(&self, limits: &MarkerLimits, sink: impl FnMut(Vec<Values>) -> Result<()>) -> Result<()> {
+        marker_table(&self.run.stored("markers")?, &self.assay, limits, sink)
     }
 
     pub(super) fn feature_text(&self, column: &str) -> Result<Vec<String>> {
         Ok(self.assay.features.read(column)?.values.into_text())
     }
+}
+
+/// Like [`Report::markers`], for stored markers of `assay` that need not belong to a run.
+pub fn marker_table(
+    stored: &Stored,
+    assay: &Assay,
+    limits: &MarkerLimits,
+    mut sink: impl FnMut(Vec<Values>) -> Result<()>,
+) -> Result<()> {
+    let (names, ids) =
+        (assay.features.read("names")?.values.into_text(), assay.features.read("ids")?.values.into_text());
+    if stored.operation() != "markers" || stored.shape(Markers::COLUMNS[0])?[1] != ids.len() {
+        return Err(Error::invalid(
+            format!("the result {}", stored.id),
+            format!("it is not markers of {}", assay.name),
+        ));
+    }
+    for at in 0..stored.shape("clusters")?[0] {
+        let markers = markers_of(stored, at)?;
+        let genes = markers.best(0, limits, &names);
+        let text = |all: &[String]| Values::Text(genes.iter().map(|&gene| all[gene].clone()).collect());
+        let numbers = |all: &Vec<f64>| Values::from(genes.iter().map(|&gene| all[gene]).collect::<Vec<_>>());
+        let indices: Vec<u32> = genes.iter().map(|&gene| gene as u32).collect();
+        let first = [markers.clusters.repeat(genes.len()).into(), indices.into(), text(&ids), text(&names)];
+        sink(first.into_iter().chain(markers.columns.iter().map(numbers)).collect())?;
+    }
+    Ok(())
 }

@@ -35,11 +35,14 @@ pub struct KMeans {
     pub seed: u64,
     /// Whether a caller that has the choice takes [`fit_streamed`](Self::fit_streamed).
     pub streamed: bool,
+    /// The same choice as CyteArc spells it: streamed if there are more points than this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_size: Option<usize>,
 }
 
 impl Default for KMeans {
     fn default() -> Self {
-        Self { centres: 1000, sampling: 0.1, batch: 10_000, seed: 4466, streamed: false }
+        Self { centres: 1000, sampling: 0.1, batch: 10_000, seed: 4466, streamed: false, batch_size: None }
     }
 }
 

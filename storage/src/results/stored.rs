@@ -104,6 +104,21 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// The operation that made it.
+    pub fn operation(&self) -> &str {
+        self.group.attributes.get("operation").and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// That operation's parameters.
+    pub fn parameters(&self) -> &Value {
+        self.group.attributes.get("parameters").unwrap_or(&Value::Null)
+    }
+
+    /// The id of its input in this role, if it has one.
+    pub fn input(&self, role: &str) -> Option<&str> {
+        self.group.attributes.get("inputs")?.get(role)?.as_str()
+    }
+
     /// The facts that went with its arrays.
     pub fn summary(&self) -> &Value {
         self.group.attributes.get(SUMMARY).unwrap_or(&Value::Null)
