@@ -132,11 +132,6 @@ pub struct PolicyOptions {
 impl PolicyOptions {
     /// The policy that was asked for, if any was.
     pub fn policy(&self) -> Result<Option<Policy>> {
-        let usual = Policy::default();
-        let unit = self.unit_bytes.unwrap_or(usual.unit_bytes());
-        let chunk = self
-            .chunk_bytes
-            .unwrap_or((unit / (usual.unit_bytes() / usual.chunk_bytes())).clamp(1, Policy::MAX_CHUNK_BYTES));
-        Ok(self.unit_bytes.or(self.chunk_bytes).map(|_| Policy::new(unit, chunk)).transpose()?)
+        Ok(Policy::given(self.unit_bytes, self.chunk_bytes)?)
     }
 }

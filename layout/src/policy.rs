@@ -33,6 +33,15 @@ impl Policy {
         Ok(Self { unit_bytes, chunk_bytes })
     }
 
+    /// The policy that a user asked for, if either size is given. A chunk is by default the usual share of a unit.
+    pub fn given(unit_bytes: Option<u64>, chunk_bytes: Option<u64>) -> Result<Option<Self>, SettingError> {
+        let usual = Self::default();
+        let unit = unit_bytes.unwrap_or(usual.unit_bytes);
+        let chunk =
+            chunk_bytes.unwrap_or((unit / (usual.unit_bytes / usual.chunk_bytes)).clamp(1, Self::MAX_CHUNK_BYTES));
+        unit_bytes.or(chunk_bytes).map(|_| Self::new(unit, chunk)).transpose()
+    }
+
     /// About the size of a shard.
     pub fn unit_bytes(self) -> u64 {
         self.unit_bytes

@@ -8,6 +8,8 @@ use crate::Result;
 use crate::io::{IoMode, StorageOptions};
 
 /// Where long operations say how far they are. The library itself never prints.
+///
+/// To stop an operation, unwind from either method with [`std::panic::resume_unwind`]: its unfinished outputs are removed.
 pub trait Progress: Send + Sync {
     /// A step of `total` units begins, and the one before it is over.
     fn begin(&self, step: &str, total: u64);

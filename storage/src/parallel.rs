@@ -132,11 +132,12 @@ impl<O: Send> Workers<O> {
             }
         };
         std::thread::scope(|scope| {
-            for _ in 1..threads {
-                // Where the system allows no more threads, those that exist do the work.
-                let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
-            }
+            // Where the system allows no more threads, those that exist do the work.
+            let others: Vec<_> =
+                (1..threads).flat_map(|_| std::thread::Builder::new().spawn_scoped(scope, worker)).collect();
             worker();
+            // The scope would report a new panic, also for a thread that was only told to stop.
+            others.into_iter().for_each(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         });
         lock(&queue).error.take().map_or(Ok(()), Err)
     }

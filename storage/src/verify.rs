@@ -15,7 +15,7 @@ use crate::{Context, Element, Error, Result, SparseRows, with_element};
 const CHUNKS_PER_TASK: usize = 16;
 
 /// What a store that passed [`verify`] was found to hold.
-#[derive(Debug, Default, Clone, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, PartialEq, Eq, serde::Serialize)]
 pub struct Verified {
     /// The number of arrays.
     pub arrays: usize,
@@ -33,7 +33,7 @@ pub struct Verified {
 
 /// The chunks of an array that are not stored. Zarr writers leave out those that hold only the fill value,
 /// and a lost one looks the same.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Absent {
     /// The array's path.
     pub array: String,

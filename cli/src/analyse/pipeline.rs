@@ -117,11 +117,10 @@ pub fn run(options: Options, context: &Context) -> Result<()> {
     let store = CountStore::open(path, context)?;
     let CellOptions { cells: list, id_column, conditions, within, .. } = options.cells;
     let results = Results::open(path, folder, context)?;
-    let mut selection = Vec::from_iter(within.iter().map(|label| format!("within the run {label}")));
-    selection.extend(list.iter().map(|path| format!("listed in {}", path.display())));
-    selection.extend(conditions.iter().map(|condition| format!("where {condition}")));
+    let filter = Filter { list, mask: None, conditions };
+    let selection = filter.describe(within.as_deref());
     let earlier = within.map(|label| results.run(&label, &store)).transpose()?;
-    let subset = Filter { list, conditions }.cells(&store, earlier.as_ref(), id_column.as_deref(), context)?;
+    let subset = filter.cells(&store, earlier.as_ref(), id_column.as_deref(), context)?;
     let mut plan = Plan::of(&store, &settings, Some(&subset), context)?;
     plan.describe_selection(selection);
     let Some(label) = options.label.filter(|_| !options.dry_run) else {

@@ -1,9 +1,9 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::{Common, is_same_output, print, print_table};
 use cytearc_analysis::report::{Report, STAGE_HEADER, stage_rows, started};
 use cytearc_analysis::rna::MarkerLimits;
-use cytearc_convert::export::{OutputFile, extension_of};
+use cytearc_convert::export::page_file;
 use cytearc_storage::counts::CountStore;
 use cytearc_storage::layout::ByteSize;
 use cytearc_storage::results::{Results, RunRecord};
@@ -80,13 +80,6 @@ impl Options {
     }
 }
 
-fn page_file(path: &Path, common: &Common) -> Result<OutputFile> {
-    if !["html", "htm"].contains(&&extension_of(path)[..]) {
-        return Err(Error::invalid(path.display(), "a page ends in .html: for tables, see --cells and --markers"));
-    }
-    OutputFile::create(path, common.overwrite)
-}
-
 pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> {
     let json = options.json.then(|| PathBuf::from("-"));
     let outputs: Vec<&PathBuf> =
@@ -101,7 +94,7 @@ pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> 
     let report = Report::new(&store, &run)?;
 
     // Every output is opened first, so that one which is refused leaves none of the others.
-    let page = options.html.as_deref().map(|path| page_file(path, common)).transpose()?;
+    let page = options.html.as_deref().map(|path| page_file(path, common.overwrite)).transpose()?;
     let cells = options
         .cells
         .as_deref()

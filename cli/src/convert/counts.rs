@@ -21,14 +21,20 @@ pub struct Options {
     /// What the rows of a text matrix are: cells or features [default: what its labels show]
     #[arg(long)]
     rows: Option<Rows>,
+    /// Put all features in one assay of this name, such as ATAC [default: an assay for each feature type, else RNA]
+    #[arg(long, value_name = "NAME")]
+    assay: Option<String>,
+    /// The feature column that holds the names, or ids [default: the first of gene_symbols and the like]
+    #[arg(long, value_name = "COLUMN")]
+    feature_names: Option<String>,
     #[command(flatten)]
     policy: PolicyOptions,
 }
 
 pub fn run(options: Options, common: &Common, context: &Context) -> Result<()> {
-    let Options { input, store, matrix, genome, rows, policy } = options;
+    let Options { input, store, matrix, genome, rows, assay, feature_names, policy } = options;
     let write = WriteOptions { profile: common.profile, policy: policy.policy()?.unwrap_or_default() };
-    let options = ImportOptions { matrix, genome, rows, overwrite: common.overwrite, write };
+    let options = ImportOptions { matrix, genome, rows, assay, feature_names, overwrite: common.overwrite, write };
     import(&input, &store, &options, context).map(|assays| report(&store, assays))
 }
 

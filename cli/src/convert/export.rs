@@ -29,8 +29,12 @@ pub struct Options {
 pub fn run(options: Options, common: &Common, context: &Context) -> Result<()> {
     let Options { store, output, format, assay, gene_names, run } = options;
     let (run, profile, overwrite) = (run.choice(), common.profile, common.overwrite);
-    let [cells, features] =
-        export_counts(&store, &output, &ExportOptions { format, assay, run, gene_names, profile, overwrite }, context)?;
+    let [cells, features] = export_counts(
+        &store,
+        &output,
+        &ExportOptions { format, assay, run, cells: None, gene_names, profile, overwrite },
+        context,
+    )?;
     log::info!("wrote {}: {cells} cells, {features} features", output.display());
     Ok(())
 }

@@ -74,9 +74,9 @@ pub fn subset(arguments: SubsetArguments, common: &Common, context: &Context) ->
     let SubsetArguments { input, output: store, mut conditions, clusters, id_column, assays, .. } = arguments;
     conditions.extend(clusters.map(|clusters| format!("clusters={clusters}")));
     let counts = SubsetOptions {
-        cells: Filter { list: arguments.cells, conditions },
+        cells: Filter { list: arguments.cells, mask: None, conditions },
         run: arguments.run.choice(),
-        features: Filter { list: arguments.features, conditions: arguments.features_where },
+        features: Filter { list: arguments.features, mask: None, conditions: arguments.features_where },
         id_column,
         assays,
         output: output(&arguments.policy, common)?,

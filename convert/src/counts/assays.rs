@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use cytearc_storage::counts::{RowSource, is_rna_kind};
 use cytearc_storage::table::{Column, ColumnSource};
-use cytearc_storage::{DataType, Result, SparseRows, choices};
+use cytearc_storage::{DataType, Error, Result, SparseRows, choices};
 
 /// About the memory that a feature's row of its table takes.
 pub(super) const FEATURE_BYTES: u64 = 200;
@@ -40,6 +40,23 @@ fn known_rank(feature_type: &str) -> Option<usize> {
     }
     let is = |known: &&str| letters(known).eq(letters(feature_type));
     KNOWN_TYPES.iter().position(|(name, types)| is(name) || types.iter().any(is))
+}
+
+/// Makes a `column` of a feature table its names.
+pub(super) fn name_by(features: &mut Vec<ColumnSource>, column: &str, place: &str) -> Result<()> {
+    let Some(names) = features.iter().find(|own| own.name == column).map(|own| own.renamed("names").as_text()) else {
+        let others = choices(features.iter().map(|own| &own.name));
+        return Err(Error::invalid(place, format!("its features have no column '{column}': choose from {others}")));
+    };
+    features.retain(|own| own.name != "names");
+    features.push(names);
+    Ok(())
+}
+
+/// All features as one assay.
+pub(super) fn whole(name: &str, features: Vec<ColumnSource>) -> Assay {
+    let is_known = is_rna_kind(name) || KNOWN_TYPES.iter().any(|known| known.0 == name);
+    Assay { name: name.into(), kind: if is_known { name } else { "Assay" }.into(), features, columns: None }
 }
 
 /// Splits a feature table by its column of feature types. Without one, all features are RNA.

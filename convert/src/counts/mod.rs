@@ -38,6 +38,11 @@ pub struct ImportOptions {
     pub genome: Option<String>,
     /// What the rows of a text matrix are. By default its labels must show it.
     pub rows: Option<Rows>,
+    /// The name of one assay for all features, which is also its type if it is RNA, ATAC, ADT or the like.
+    /// By default the features' types decide.
+    pub assay: Option<String>,
+    /// The feature column that holds their names, where `ids` is their ids. By default the usual ones are tried.
+    pub feature_names: Option<String>,
     /// Whether a store that is at the output is replaced.
     pub overwrite: bool,
     /// The profile and the layout.
@@ -94,7 +99,7 @@ pub fn import(
         Format::Market(path, file) => text::market::read(&path, file, options.rows, context),
         Format::Delimited(file) => text::delimited::read(file, options.rows, context),
     };
-    write(source?, draft, &options.write, context)
+    write(source?, draft, options, context)
 }
 
 /// The genome that is `asked` for, or the only one.
@@ -110,8 +115,8 @@ fn choose_genome<'a>(place: &str, genomes: &'a [String], asked: Option<&str>) ->
     Err(Error::invalid(place, format!("{problem}: pass --genome with one of {}", choices(genomes))))
 }
 
-fn write(source: Source, draft: Draft, options: &WriteOptions, context: &Context) -> Result<Vec<(String, Written)>> {
-    let Source { mut cells, features, matrix, embeddings, left_out } = source;
+fn write(source: Source, draft: Draft, options: &ImportOptions, context: &Context) -> Result<Vec<(String, Written)>> {
+    let Source { mut cells, mut features, matrix, embeddings, left_out } = source;
     let (place, tables) = (matrix.rows.place(), [cells[0].rows(), features[0].rows()]);
     if matrix.shape() != tables {
         let problem = format!("its shape is {:?}, but there are {tables:?} cell and feature names", matrix.shape());
@@ -121,10 +126,16 @@ fn write(source: Source, draft: Draft, options: &WriteOptions, context: &Context
         log::info!("left out: {}", left_out.join(", "));
     }
     let context = context.holding(matrix.bytes);
-    embeddings::write(embeddings, tables[0], &draft, options.profile, &context)?;
+    embeddings::write(embeddings, tables[0], &draft, options.write.profile, &context)?;
     let held = ids::make_distinct(&mut cells, "cell", &context)?;
     let context = context.holding(held + assays::FEATURE_BYTES * tables[1] as u64);
-    let mut assays = assays::split(features)?;
+    if let Some(column) = &options.feature_names {
+        assays::name_by(&mut features, column, &place)?;
+    }
+    let mut assays = match &options.assay {
+        Some(name) => vec![assays::whole(name, features)],
+        None => assays::split(features)?,
+    };
     for assay in &mut assays {
         ids::make_distinct(&mut assay.features, "feature", &context)?;
     }
@@ -140,6 +151,6 @@ fn write(source: Source, draft: Draft, options: &WriteOptions, context: &Context
     });
     Ok(names
         .into_iter()
-        .zip(counts::create(draft, cells, assays.collect(), options, &context.holding(held))?)
+        .zip(counts::create(draft, cells, assays.collect(), &options.write, &context.holding(held))?)
         .collect())
 }

@@ -71,3 +71,11 @@ pub(super) fn folder_of(path: &Path) -> &Path {
 pub fn extension_of(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
+
+/// Starts a web page at `path`.
+pub fn page_file(path: &Path, overwrite: bool) -> Result<OutputFile> {
+    if !["html", "htm"].contains(&&extension_of(path)[..]) {
+        return Err(Error::invalid(path.display(), "the name of a page ends in .html"));
+    }
+    OutputFile::create(path, overwrite)
+}

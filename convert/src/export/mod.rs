@@ -11,11 +11,11 @@ mod spectrum;
 use std::io::{self, Write};
 use std::path::Path;
 
-pub use counts::{CountFormat, ExportOptions, export_counts};
+pub use counts::{CountFormat, Element, ExportOptions, annotations, export_counts, graph_rows, run_columns};
 use cytearc_layout::OverBudget;
 use cytearc_storage::table::Field;
 use cytearc_storage::{Context, Error, Result, Values};
-pub use file::{OutputFile, extension_of};
+pub use file::{OutputFile, extension_of, page_file};
 pub use matrix::{ArrayFile, Labels, SquareWriter, labels_beside};
 pub use spectrum::write_spectrum;
 

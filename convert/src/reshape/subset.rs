@@ -20,6 +20,8 @@ use crate::text::{Ids, read_id_list};
 pub struct Filter {
     /// A file that lists their ids.
     pub list: Option<PathBuf>,
+    /// A flag for each.
+    pub mask: Option<Vec<bool>>,
     /// Conditions on their columns, such as `type=B,NK`, `type!=T`, `RNA_nCounts>=500` or `highly_variable`.
     pub conditions: Vec<String>,
 }
@@ -98,6 +100,15 @@ impl Filter {
         self.flags(Ids::Cells(&store.cells), run, id_column, context)
     }
 
+    /// It in words, for the record of a run. `within` is the label of the run whose cells it chooses among.
+    pub fn describe(&self, within: Option<&str>) -> Vec<String> {
+        let mut words = Vec::from_iter(within.map(|label| format!("within the run {label}")));
+        words.extend(self.list.iter().map(|path| format!("listed in {}", path.display())));
+        words.extend(self.mask.iter().map(|_| "chosen by the caller".into()));
+        words.extend(self.conditions.iter().map(|condition| format!("where {condition}")));
+        words
+    }
+
     fn pick(&self, ids: Ids, run: Option<&Run>, options: &SubsetOptions, context: &Context) -> Result<Picks> {
         Ok(Picks::flagged(&self.flags(ids, run, options.id_column.as_deref(), context)?))
     }
@@ -109,6 +120,13 @@ impl Filter {
             Some(list) => read_id_list(list, ids, id_column, &context.holding(table.rows() as u64))?,
             None => vec![true; table.rows()],
         };
+        if let Some(mask) = &self.mask {
+            kept.iter_mut().zip(mask).for_each(|(kept, also)| *kept &= also);
+            if mask.len() != kept.len() || !kept.contains(&true) {
+                let problem = format!("give a flag for each of its {} {noun}s, and keep at least one", kept.len());
+                return Err(Error::invalid(table.group.place(), problem));
+            }
+        }
         let mut names = table.names()?;
         if let Some(run) = run {
             kept.iter_mut().zip(run.kept()?).for_each(|(kept, also)| *kept &= also);

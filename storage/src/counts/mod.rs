@@ -28,6 +28,7 @@
 
 mod create;
 mod extend;
+mod load;
 mod matrices;
 mod plan;
 mod prepare;

@@ -1,4 +1,4 @@
-//! The tree of an AnnData object.
+//! The tree of an AnnData object, but for `X`.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use cytearc_storage::{Context, Result};
 use serde_json::json;
 
 use super::container::{Container, encoded};
-use super::{Source, frame, matrix, results};
+use super::{Source, frame, results};
 use crate::counts::embeddings;
 
 /// About the most that writing a table or an embedding holds.
@@ -34,8 +34,7 @@ pub(super) fn write(
         embedding(container, &format!("obsm/{name}"), array, source)?;
     }
     frame::write(container, "obs", source.obs.clone())?;
-    frame::write(container, "var", var)?;
-    matrix::write(container, "X", &source.matrix, context)
+    frame::write(container, "var", var)
 }
 
 /// An array, or a data frame if it was imported from one.

@@ -23,6 +23,7 @@ const TABLE_VALUES: usize = 1 << 18;
 
 pub(super) fn write(
     source: &Source,
+    matrix: &dyn RowSource,
     input: &Path,
     output: &Path,
     overwrite: bool,
@@ -50,7 +51,7 @@ pub(super) fn write(
     write_lines(create(FILES[1])?, &source.obs[..1], level)?;
     write_lines(create(FILES[2])?, &[features.column("ids")?, features.column("names")?, kinds], level)?;
     write_table(&folder.join(FILES[3]), source.obs.clone(), context)?;
-    write_matrix(create(FILES[0])?, &source.matrix, level, context)?;
+    write_matrix(create(FILES[0])?, matrix, level, context)?;
     staged.publish(&folder)
 }
 

@@ -8,6 +8,7 @@ mod graph;
 mod hdf5;
 mod market;
 mod matrix;
+mod memory;
 mod results;
 mod zarr;
 
@@ -15,13 +16,15 @@ use std::path::Path;
 use std::str::FromStr;
 
 use cytearc_layout::SettingError;
-use cytearc_storage::counts::{Assay, CountStore, StoredRows};
-use cytearc_storage::results::Run;
+use cytearc_storage::counts::{Assay, CountStore, RowSource};
+use cytearc_storage::results::{Run, Stored};
 use cytearc_storage::table::{ColumnSource, bands};
 use cytearc_storage::vcz::Vcz;
 use cytearc_storage::zarr::Group;
-use cytearc_storage::{Context, Error, Profile, Result, Staged};
+use cytearc_storage::{Context, Error, Profile, Result, SparseRows, Staged};
 
+use self::container::Container;
+pub use self::memory::Element;
 use crate::counts::ids::make_distinct;
 use crate::reshape::picks::Picks;
 use crate::reshape::runs::{RunChoice, as_text_labels};
@@ -60,6 +63,8 @@ pub struct ExportOptions {
     pub assay: Option<String>,
     /// The run whose cells and results are exported. Without one, all cells are.
     pub run: Option<RunChoice>,
+    /// Without a run, a flag for each cell that says whether it is exported.
+    pub cells: Option<Vec<bool>>,
     /// Whether AnnData's features are indexed by their names, made distinct, rather than by their ids.
     pub gene_names: bool,
     /// The compression: `fast_local` leaves an h5ad uncompressed.
@@ -74,7 +79,6 @@ struct Source<'a> {
     assay: &'a Assay,
     run: Option<&'a Run>,
     cells: &'a Picks,
-    matrix: StoredRows<'a>,
     /// The ids, then the other columns of the store, then the run's.
     obs: Vec<ColumnSource>,
 }
@@ -88,20 +92,22 @@ pub fn export_counts(input: &Path, output: &Path, options: &ExportOptions, conte
         }
         (None, None) => CountFormat::MatrixMarket,
     };
-    let store = CountStore::open(input, context)?;
-    let run = options.run.as_ref().map(|run| run.open(input, &store, context)).transpose()?;
-    let assay = store.assay(options.assay.as_deref().or(run.as_ref().map(|run| &run.record.assay[..])))?;
-    let cells =
-        run.as_ref().map_or(Ok(Picks::all(store.cells.rows())), |run| run.kept().map(|kept| Picks::flagged(&kept)))?;
+    let (store, assay, run, cells) = open(input, options, context)?;
     let matrix = assay.rows_of(cells.rows(), None, &context.holding(cells.bytes()))?;
     let context = context.holding(cells.bytes() + matrix.bytes());
     let obs = cell_columns(&store, &cells, run.as_ref(), format == CountFormat::MatrixMarket)?;
-    let source = Source { store: &store, assay: &assay, run: run.as_ref(), cells: &cells, matrix, obs };
+    let source = Source { store: &store, assay: &assay, run: run.as_ref(), cells: &cells, obs };
 
     let profile = Profile::resolve(options.profile, &output.to_string_lossy())?;
     crate::refuse_nesting(input, output).and_then(|()| crate::refuse_same(input, output))?;
+    let write_anndata = |container: &mut dyn Container| {
+        anndata::write(container, &source, feature_columns(&assay, options.gene_names, &context)?, &context)?;
+        matrix::write(container, "X", &matrix, &context)
+    };
     match format {
-        CountFormat::MatrixMarket => market::write(&source, input, output, options.overwrite, profile, &context)?,
+        CountFormat::MatrixMarket => {
+            market::write(&source, &matrix, input, output, options.overwrite, profile, &context)?
+        }
         CountFormat::Zarr if is_own_kind(output, &context) => {
             return Err(Error::invalid(
                 output.display(),
@@ -110,7 +116,7 @@ pub fn export_counts(input: &Path, output: &Path, options: &ExportOptions, conte
         }
         CountFormat::Zarr => {
             let mut zarr = zarr::Zarr::new(draft_from(&[input], output, options.overwrite, &context)?, profile);
-            anndata::write(&mut zarr, &source, feature_columns(&assay, options.gene_names, &context)?, &context)?;
+            write_anndata(&mut zarr)?;
             zarr.commit()?;
         }
         CountFormat::H5ad if output.is_dir() => {
@@ -121,13 +127,51 @@ pub fn export_counts(input: &Path, output: &Path, options: &ExportOptions, conte
             let file = file::FileWriter::create(&staged.path(), output, &context)?;
             staged.limit_access_to(input)?;
             let mut hdf5 = hdf5::Hdf5::new(file, profile == Profile::Cloud)?;
-            anndata::write(&mut hdf5, &source, feature_columns(&assay, options.gene_names, &context)?, &context)?;
+            write_anndata(&mut hdf5)?;
             hdf5.finish()?;
             let made = staged.path();
             staged.publish(&made)?;
         }
     }
     Ok([cells.len(), assay.shape()[1]])
+}
+
+fn open(input: &Path, options: &ExportOptions, context: &Context) -> Result<(CountStore, Assay, Option<Run>, Picks)> {
+    let store = CountStore::open(input, context)?;
+    let run = options.run.as_ref().map(|run| run.open(input, &store, context)).transpose()?;
+    let assay = store.assay(options.assay.as_deref().or(run.as_ref().map(|run| &run.record.assay[..])))?;
+    let cells = match (&run, &options.cells) {
+        (None, None) => Picks::all(store.cells.rows()),
+        (Some(run), None) => Picks::flagged(&run.kept()?),
+        (None, Some(flags)) if flags.len() == store.cells.rows() => Picks::flagged(flags),
+        _ => return Err(Error::invalid(store.root.place(), "choose its cells by a run, or by a flag for each")),
+    };
+    Ok((store, assay, run, cells))
+}
+
+/// All that [`export_counts`] would write of an AnnData object but `X`. Each group comes before what is in it.
+pub fn annotations(input: &Path, options: &ExportOptions, context: &Context) -> Result<Vec<Element>> {
+    let (store, assay, run, cells) = open(input, options, context)?;
+    let (obs, mut elements) = (cell_columns(&store, &cells, run.as_ref(), false)?, Vec::new());
+    let source = Source { store: &store, assay: &assay, run: run.as_ref(), cells: &cells, obs };
+    anndata::write(&mut elements, &source, feature_columns(&assay, options.gene_names, context)?, context)?;
+    Ok(elements)
+}
+
+/// The columns of the cells that a run kept: the store's, then the run's, with its clusters as labels.
+pub fn run_columns(store: &CountStore, run: &Run) -> Result<Vec<ColumnSource>> {
+    cell_columns(store, &Picks::flagged(&run.kept()?), Some(run), true)
+}
+
+/// A stored graph, or the distances of stored neighbours, as cells by cells. A `symmetric` graph is W + Wᵀ − W∘Wᵀ.
+pub fn graph_rows(stored: &Stored, symmetric: bool, context: &Context) -> Result<SparseRows> {
+    let is_graph = stored.operation() != "neighbors";
+    if symmetric && !is_graph {
+        return Err(Error::invalid(stored.group.place(), "distances are not made symmetric: give a graph"));
+    }
+    let graph = graph::Graph::read(stored, if is_graph { "weights" } else { "distances" }, symmetric, context)?;
+    let mut rows = SparseRows::default();
+    graph.read_rows(0..graph.shape()[0], &mut rows).map(|()| rows)
 }
 
 /// AnnData's folders end in `.zarr` as ours do, so one is easily typed for the other.
