@@ -36,7 +36,9 @@ class Limits:
         if unknown := options.keys() - LimitOptions.__optional_keys__:
             raise TypeError(f"got an unexpected keyword argument '{min(unknown)}'")
         given["storage_options"] = dict(_flatten(given.get("storage_options", {})))
-        return cls(**given | ({"mem_budget": str(given["mem_budget"])} if "mem_budget" in given else {}))
+        if "mem_budget" in given:
+            given["mem_budget"] = str(given["mem_budget"])
+        return cls(**given)
 
 
 def _flatten(options: Mapping[str, object]) -> Iterator[tuple[str, str]]:

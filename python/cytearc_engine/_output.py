@@ -81,4 +81,4 @@ class Bar:
 
 
 logger.propagate = False
-set_verbosity()
+set_verbosity(logging.getLevelName(logger.level or logging.INFO))

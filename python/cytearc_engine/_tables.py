@@ -82,3 +82,17 @@ class Column:
 
 def columns(frame: "pd.DataFrame") -> list[Column]:
     return [Column.of(str(name), values) for name, values in frame.items()]
+
+
+def frame(columns: dict[str, Any]) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(columns, copy=False)
+
+
+def nullable(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """The same columns, with whole numbers and booleans in types that stay so when rows go missing."""
+    import pandas as pd
+
+    is_plain = {name: isinstance(dtype, np.dtype) and dtype.kind in "biu" for name, dtype in frame.dtypes.items()}
+    return frame.astype({name: pd.array(frame[name].to_numpy()[:0]).dtype for name in frame if is_plain[name]})

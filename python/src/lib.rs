@@ -3,16 +3,34 @@
 mod arrays;
 mod call;
 mod errors;
+mod import;
 mod logs;
+mod options;
+mod pipeline;
 mod popgen;
 mod programs;
+mod reshape;
+mod store;
 
 use pyo3::prelude::*;
+
+/// Adds functions to a module.
+macro_rules! functions {
+    ($module:ident: $($function:ident),*) => {{
+        $($module.add_function(wrap_pyfunction!($function, $module)?)?;)*
+        PyResult::Ok(())
+    }};
+}
+use functions;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     popgen::register(module)?;
+    import::register(module)?;
+    pipeline::register(module)?;
     programs::register(module)?;
+    reshape::register(module)?;
+    store::register(module)?;
     Ok(())
 }

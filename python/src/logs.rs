@@ -5,6 +5,8 @@ use std::sync::{Mutex, PoisonError};
 use log::{Level, LevelFilter};
 use pyo3::prelude::*;
 
+use crate::errors::in_python_terms;
+
 /// Workers only queue their messages, so that none of them waits for the GIL.
 struct Queue(Mutex<Vec<(Level, String)>>);
 
@@ -28,7 +30,7 @@ impl log::Log for Queue {
 pub fn deliver(py: Python<'_>) -> PyResult<()> {
     let messages = std::mem::take(&mut *QUEUE.0.lock().unwrap_or_else(PoisonError::into_inner));
     for (level, message) in messages {
-        py.import("cytearc_engine._output")?.call_method1("log", (level.as_str(), message))?;
+        py.import("cytearc_engine._output")?.call_method1("log", (level.as_str(), in_python_terms(&message)))?;
     }
     Ok(())
 }

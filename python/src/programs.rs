@@ -15,6 +15,5 @@ fn run_cytearc_convert(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(run_cytearc, module)?)?;
-    module.add_function(wrap_pyfunction!(run_cytearc_convert, module)?)
+    crate::functions!(module: run_cytearc, run_cytearc_convert)
 }
