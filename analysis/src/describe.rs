@@ -1,13 +1,13 @@
-use cytearc_storage::Result;
-use cytearc_storage::counts::CountStore;
+use cytearc_storage::counts::{CountStore, Part};
 use cytearc_storage::vcz::Vcz;
 use cytearc_storage::zarr::{Array, Group, Node};
+use cytearc_storage::{Context, Result};
 use serde_json::{Value, json};
 
 /// What a count store, a VCZ or any other Zarr group holds, from its metadata and the sizes of its files.
-pub fn describe(root: &Group) -> Result<Value> {
+pub fn describe(root: &Group, context: &Context) -> Result<Value> {
     let mut description = if CountStore::is_at(root)? {
-        count_store(&CountStore::new(root.clone())?)?
+        count_store(&CountStore::new(root.clone(), context)?)?
     } else if Vcz::is_at(root)? {
         vcz(&Vcz::new(root.clone())?)?
     } else {
@@ -43,7 +43,13 @@ fn count_store(store: &CountStore) -> Result<Value> {
     let (mut assays, mut matrices) = (Vec::new(), Vec::new());
     for name in store.assay_names() {
         let assay = store.assay(Some(name))?;
-        matrices.extend([&assay.counts].into_iter().chain(&assay.transposed).map(array));
+        for own in assay.parts.iter().flat_map(Part::arrays) {
+            let mut description = array(own);
+            if own.store().location() != store.root.store().location() {
+                description["path"] = json!(own.place());
+            }
+            matrices.push(description);
+        }
         assays.push(json!({
             "name": name, "type": assay.kind, "features": assay.shape()[1], "feature_columns": assay.features.names()?,
             "prepared": assay.group.attributes.get("prepared") == Some(&json!(true)), "fingerprint": assay.fingerprint(),
@@ -51,9 +57,10 @@ fn count_store(store: &CountStore) -> Result<Value> {
             "chunk_bytes": assay.policy().map(|policy| policy.chunk_bytes()),
         }));
     }
+    let sources: Vec<_> = store.sources.iter().map(|own| json!({"name": own.name, "location": own.location})).collect();
     Ok(json!({
         "kind": "counts", "cells": store.cells.rows(), "cell_columns": store.cells.names()?,
-        "default_assay": store.default_assay(), "assays": assays, "arrays": matrices,
+        "default_assay": store.default_assay(), "assays": assays, "arrays": matrices, "sources": sources,
     }))
 }
 

@@ -1,4 +1,4 @@
-use cytearc_compute::{ColumnTotals, Kernel, Scan, Totaller};
+use cytearc_compute::total_assay;
 use cytearc_storage::counts::{Assay, CountStore, FeatureSet, feature_sets, is_rna_kind, percentage};
 use cytearc_storage::table::{BAND_ROWS, Field};
 use cytearc_storage::{Context, DataType, Result, Values};
@@ -45,29 +45,21 @@ impl<'a> Qc<'a> {
         context: &Context,
         mut cells: impl FnMut(Vec<Values>) -> Result<()> + Send,
     ) -> Result<Vec<Values>> {
-        let (counts, [rows, features]) = (&self.assay.counts, self.assay.shape());
-        let kernel = Totaller::new(counts.spec(), self.sets.iter().map(|set| set.features.clone()).collect());
+        let [rows, features] = self.assay.shape();
+        let sets: Vec<_> = self.sets.iter().map(|set| set.features.clone()).collect();
         let (ids, mut held) = (self.store.cells.column("ids")?.as_text(), (0..0, Values::Text(Vec::new())));
-        let mut columns: ColumnTotals = kernel.begin(0..0).columns;
-        let scan =
-            Scan { array: counts, rows: &[0..rows], kernel: &kernel, purpose: "summing counts", finish_bytes: (0, 0) };
-        scan.run(
-            &context.holding(kernel.partial_bytes(0) + 256 * rows.min(BAND_ROWS) as u64),
-            |(), totals| Ok(totals),
-            |totals| {
-                columns.merge(&totals.columns);
-                if totals.rows.end > held.0.end {
-                    held.0 = totals.rows.start..rows.min(totals.rows.end.next_multiple_of(BAND_ROWS));
-                    held.1 = ids.read(held.0.clone())?.values;
-                }
-                let ids = held.1.slice(totals.rows.start - held.0.start..totals.rows.end - held.0.start);
-                let share = |parts: &Vec<f64>| {
-                    parts.iter().zip(&totals.sums).map(|(&part, &sum)| percentage(part, sum)).collect::<Vec<_>>()
-                };
-                let shares: Vec<Values> = totals.set_sums.iter().map(|parts| share(parts).into()).collect();
-                cells([ids, totals.sums.into(), totals.positive.into()].into_iter().chain(shares).collect())
-            },
-        )?;
+        let columns = total_assay(self.assay, &sets, &context.holding(256 * rows.min(BAND_ROWS) as u64), |totals| {
+            if totals.rows.end > held.0.end {
+                held.0 = totals.rows.start..rows.min(totals.rows.end.next_multiple_of(BAND_ROWS));
+                held.1 = ids.read(held.0.clone())?.values;
+            }
+            let ids = held.1.slice(totals.rows.start - held.0.start..totals.rows.end - held.0.start);
+            let share = |parts: &Vec<f64>| {
+                parts.iter().zip(&totals.sums).map(|(&part, &sum)| percentage(part, sum)).collect::<Vec<_>>()
+            };
+            let shares: Vec<Values> = totals.set_sums.iter().map(|parts| share(parts).into()).collect();
+            cells([ids, totals.sums.into(), totals.positive.into()].into_iter().chain(shares).collect())
+        })?;
         let text =
             |name: &str| self.assay.features.column(name)?.as_text().read(0..features).map(|column| column.values);
         let sums = columns.sums();

@@ -4,6 +4,7 @@
 //! all threads, lets the caller finish each partial there, and merges them in a fixed order.
 
 mod alleles;
+mod assay_totals;
 mod bits;
 mod carriers;
 mod classes;
@@ -22,6 +23,7 @@ pub mod sparse;
 mod totals;
 
 pub use alleles::{AlleleCounter, AlleleCounts, OtherAllele};
+pub use assay_totals::total_assay;
 pub use carriers::CarrierCounter;
 pub use classes::Classes;
 pub use eigen::symmetric_eigen;

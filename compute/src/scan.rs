@@ -142,20 +142,32 @@ impl<'a, K: Kernel> Scan<'a, K> {
         finish: impl Fn(&mut S, K::Partial) -> Result<O> + Sync,
         merge: impl FnMut(O) -> Result<()> + Send,
     ) -> Result<()> {
-        let bands = cut(self.rows, band);
-        context.progress.begin(self.purpose, bands.iter().map(|rows| rows.len() as u64).sum());
-        Workers::new(workers).ahead(context.prefetch).map_prefetching(
-            bands.into_iter(),
-            |rows| (start(&rows), rows),
-            |(own, scratch): &mut (Option<B>, S), (reads, rows)| {
-                let partial = reduce(own, rows.clone(), reads)?;
-                context.progress.advance(rows.len() as u64);
-                finish(scratch, partial)
-            },
-            merge,
-        )?;
+        drive((workers, cut(self.rows, band)), self.purpose, context, start, reduce, finish, merge)?;
         self.array.check_unchanged()
     }
+}
+
+/// Takes these bands through [`Scan::drive`]'s steps on this many threads, whatever arrays they are read from.
+pub(crate) fn drive<R, B, P, S: Default, O: Send>(
+    (workers, bands): (usize, Vec<Range<usize>>),
+    purpose: &str,
+    context: &Context,
+    start: impl Fn(&Range<usize>) -> R + Sync,
+    reduce: impl Fn(&mut Option<B>, Range<usize>, R) -> Result<P> + Sync,
+    finish: impl Fn(&mut S, P) -> Result<O> + Sync,
+    merge: impl FnMut(O) -> Result<()> + Send,
+) -> Result<()> {
+    context.progress.begin(purpose, bands.iter().map(|rows| rows.len() as u64).sum());
+    Workers::new(workers).ahead(context.prefetch).map_prefetching(
+        bands.into_iter(),
+        |rows| (start(&rows), rows),
+        |(own, scratch): &mut (Option<B>, S), (reads, rows)| {
+            let partial = reduce(own, rows.clone(), reads)?;
+            context.progress.advance(rows.len() as u64);
+            finish(scratch, partial)
+        },
+        merge,
+    )
 }
 
 /// Joins ranges that touch, and cuts them at each multiple of `band`.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use cytearc_codecs::simd::{Level, nonzero_bytes};
 use cytearc_codecs::{AlignedBuffer, EntryReader, Planes};
+use cytearc_storage::counts::Places;
 use cytearc_storage::zarr::ArraySpec;
 use cytearc_storage::{DataType, Element, with_element};
 use fearless_simd::{dispatch, prelude::*, u8x64};
@@ -43,7 +44,7 @@ pub struct ColumnTotals {
     /// The sums of small unsigned types.
     pub(crate) whole: Vec<u64>,
     /// The sums of all other types.
-    exact: Vec<ExactSum>,
+    pub(crate) exact: Vec<ExactSum>,
 }
 
 impl ColumnTotals {
@@ -52,6 +53,23 @@ impl ColumnTotals {
         self.positive.iter_mut().zip(&other.positive).for_each(|(own, other)| *own += other);
         self.whole.iter_mut().zip(&other.whole).for_each(|(own, other)| *own += other);
         self.exact.iter_mut().zip(&other.exact).for_each(|(own, other)| own.merge(other));
+    }
+
+    /// Adds the totals of other rows, which are of a part whose columns lie at `places`.
+    /// They may be of small unsigned counts where these are not, but not the other way round.
+    pub(crate) fn merge_placed(&mut self, other: &Self, places: &Places) {
+        for (stored, column) in places.within(places.span()) {
+            self.positive[column] += other.positive[stored];
+            match (self.exact.get_mut(column), other.exact.get(stored)) {
+                (Some(sum), Some(more)) => sum.merge(more),
+                (Some(sum), None) => {
+                    // Each half is exact as a float.
+                    let (whole, low) = (other.whole[stored], other.whole[stored] & u64::from(u32::MAX));
+                    [whole - low, low].into_iter().for_each(|half| sum.add(half as f64));
+                }
+                (None, _) => self.whole[column] += other.whole[stored],
+            }
+        }
     }
 
     /// Each column's sum, rounded once.

@@ -89,7 +89,8 @@ fn outline(py: Python<'_>, store: Opened) -> PyResult<String> {
 
 #[pyfunction]
 fn describe(py: Python<'_>, location: PathBuf, limits: Limits) -> PyResult<String> {
-    limits.run(py, |context| Ok(cytearc_analysis::describe(&Group::open_path(&location, context)?)?.to_string()))
+    limits
+        .run(py, |context| Ok(cytearc_analysis::describe(&Group::open_path(&location, context)?, context)?.to_string()))
 }
 
 #[pyfunction]

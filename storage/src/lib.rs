@@ -65,7 +65,7 @@ pub use cytearc_codecs as codecs;
 pub use cytearc_layout::{self as layout, DataType, Policy, Profile};
 pub use draft::Draft;
 pub use error::{Error, Result, choices};
-pub use sparse::{Entries, SparseRows};
+pub use sparse::{Entries, RowSorter, SparseRows};
 pub use staged::Staged;
 pub use values::{Element, Numbers, Values};
 pub use verify::{Absent, Verified, verify};

@@ -1,5 +1,6 @@
 use std::ops::Range;
 
+use cytearc_codecs::simd::set_bits;
 use cytearc_layout::DataType;
 
 use crate::{Element, Numbers, with_element};
@@ -167,6 +168,49 @@ impl SparseRows {
         self.columns.truncate(kept);
         self.values.reuse(self.values.data_type(), kept);
         Ok(())
+    }
+}
+
+/// Sorts the entries of rows that repeat no column.
+#[derive(Default)]
+pub struct RowSorter<T> {
+    marks: Vec<u64>,
+    dense: Vec<T>,
+    pairs: Vec<(u32, T)>,
+}
+
+impl<T: Copy + Default> RowSorter<T> {
+    /// The most that it holds for rows of this width.
+    pub fn bytes(width: usize) -> u64 {
+        (width * (size_of::<T>() + 1)) as u64
+    }
+
+    /// Sorts one row of `width` columns: through a bitmap, unless it is so sparse that comparing is faster.
+    pub fn sort(&mut self, columns: &mut [u32], values: &mut [T], width: usize) {
+        if columns.is_sorted() {
+            return;
+        }
+        if 1024 * columns.len() < width {
+            self.pairs.clear();
+            self.pairs.extend(columns.iter().copied().zip(values.iter().copied()));
+            self.pairs.sort_unstable_by_key(|pair| pair.0);
+            (self.pairs.iter().enumerate()).for_each(|(at, &pair)| (columns[at], values[at]) = pair);
+            return;
+        }
+        self.marks.resize(width.div_ceil(64), 0);
+        self.dense.resize(width, T::default());
+        for (&column, &value) in columns.iter().zip(&*values) {
+            let column = column as usize;
+            self.marks[column / 64] |= 1 << (column % 64);
+            self.dense[column] = value;
+        }
+        let mut entry = 0;
+        for (at, word) in self.marks.iter_mut().enumerate() {
+            for column in set_bits(std::mem::take(word)).map(|bit| 64 * at + bit) {
+                (columns[entry], values[entry]) = (column as u32, self.dense[column]);
+                entry += 1;
+            }
+        }
     }
 }
 

@@ -165,6 +165,19 @@ impl Numbers {
         assert_eq!(own, T::DATA_TYPE, "the numbers are of another type");
     }
 
+    /// Its values in a type that holds them all.
+    pub fn cast(self, data_type: DataType) -> Self {
+        match data_type {
+            _ if data_type == self.data_type => self,
+            DataType::F16 => Self::from_slice(&self.to_f64().into_iter().map(f16::from_f64).collect::<Vec<_>>()),
+            DataType::F32 => Self::from_slice(&self.to_f64().into_iter().map(|own| own as f32).collect::<Vec<_>>()),
+            DataType::F64 => Self::from_slice(&self.to_f64()),
+            _ => with_element!(data_type, T => {
+                Self::from_slice(&self.to_i64().into_iter().map(|own| T::from_pattern(own as u64)).collect::<Vec<_>>())
+            }),
+        }
+    }
+
     /// Its values as `f64`.
     pub fn to_f64(&self) -> Vec<f64> {
         with_element!(self.data_type, T => self.as_slice::<T>().iter().map(|value| value.to_f64()).collect())

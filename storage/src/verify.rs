@@ -1,12 +1,13 @@
 //! Reading a whole store to check it.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use cytearc_codecs::simd::chosen;
 use cytearc_codecs::{Decoder, EntryReader};
 use cytearc_layout::fingerprint::{CountsHasher, mix, row_digests};
 
-use crate::counts::{Assay, CountStore, RowSource, Slabs, for_each_entry, whole_chunk};
+use crate::counts::{Assay, CountStore, Part, RowSource, Slabs, for_each_piece, whole_chunk};
 use crate::parallel::Workers;
 use crate::vcz::Vcz;
 use crate::zarr::{Array, Chunk, Group, Node, grid_points};
@@ -29,6 +30,18 @@ pub struct Verified {
     pub unsealed: Vec<String>,
     /// The assays whose two orientations were compared.
     pub compared: Vec<String>,
+}
+
+impl Verified {
+    fn add(&mut self, array: &Array, name: &str) -> Result<()> {
+        let absent = Absent::of(array)?.map(|own| Absent { array: name.into(), ..own });
+        self.arrays += 1;
+        self.chunks += array.spec().grid().iter().product::<usize>() - absent.as_ref().map_or(0, |own| own.chunks);
+        self.absent.extend(absent);
+        self.without_checksums.extend((!array.has_checksums()).then(|| name.to_owned()));
+        self.unsealed.extend((!array.is_sealed()).then(|| name.to_owned()));
+        Ok(())
+    }
 }
 
 /// The chunks of an array that are not stored. Zarr writers leave out those that hold only the fill value,
@@ -64,16 +77,21 @@ impl Absent {
 }
 
 /// Checks and decodes every chunk of every array under `root`. In a count store it also checks each
-/// assay's counts against their fingerprint and against their transpose.
+/// assay's counts against their fingerprint and against their transpose, also where they are in sources.
 pub fn verify(root: &Group, context: &Context) -> Result<Verified> {
     let (mut verified, mut done) = (Verified::default(), HashSet::new());
     if CountStore::is_at(root)? {
-        let store = CountStore::new(root.clone())?;
+        let store = CountStore::new(root.clone(), context)?;
         for name in store.assay_names() {
             let assay = store.assay(Some(name))?;
             verify_assay(&assay, context)?;
-            done.extend([&assay.counts].into_iter().chain(&assay.transposed).map(|array| array.path().to_owned()));
-            verified.compared.extend(assay.transposed.is_some().then_some(assay.name));
+            for array in assay.parts.iter().flat_map(Part::arrays) {
+                match Arc::ptr_eq(array.store(), root.store()) {
+                    true => drop(done.insert(array.path().to_owned())),
+                    false => verified.add(array, &array.place())?,
+                }
+            }
+            verified.compared.extend(assay.is_transposed().then_some(assay.name));
         }
     } else if Vcz::is_at(root)? {
         Vcz::new(root.clone())?;
@@ -90,13 +108,7 @@ fn verify_group(group: &Group, done: &HashSet<String>, verified: &mut Verified, 
                 if !done.contains(array.path()) {
                     verify_array(&array, context)?;
                 }
-                verified.arrays += 1;
-                let absent = Absent::of(&array)?;
-                verified.chunks +=
-                    array.spec().grid().iter().product::<usize>() - absent.as_ref().map_or(0, |own| own.chunks);
-                verified.absent.extend(absent);
-                verified.without_checksums.extend((!array.has_checksums()).then(|| array.path().to_owned()));
-                verified.unsealed.extend((!array.is_sealed()).then(|| array.path().to_owned()));
+                verified.add(&array, array.path())?;
             }
             None if group.format_version.is_some() && !name.starts_with('.') && has_nodes_or_chunks(group, &name)? => {
                 return Err(Error::damaged(group.place(), format!("'{name}' has lost its zarr.json")));
@@ -171,7 +183,7 @@ fn verify_assay(assay: &Assay, context: &Context) -> Result<()> {
     let slabs = Slabs::new(&source, 24 * features as u64, &context)?;
 
     let (mut hasher, mut hashes) = (CountsHasher::new(assay.shape(), assay.data_type()), vec![0u64; features]);
-    context.progress.begin(&format!("checking {}", assay.counts.path()), cells as u64);
+    context.progress.begin(&format!("checking {}/counts", assay.name), cells as u64);
     Workers::new(slabs.workers).map(
         slabs.rows.into_iter(),
         |slab: &mut SparseRows, rows| {
@@ -198,23 +210,27 @@ fn verify_assay(assay: &Assay, context: &Context) -> Result<()> {
         return Err(Error::damaged(source.place(), "its values do not match its fingerprint"));
     }
 
-    let Some(array) = &assay.transposed else { return Ok(()) };
+    if !assay.is_transposed() {
+        return Ok(());
+    }
     let negative_zero = if assay.data_type().is_float() { 1 << (8 * assay.data_type().size() - 1) } else { 0 };
-    let hash_chunk = |scratch: &mut (Decoder, EntryReader), chunk: &Chunk, found: &mut Vec<(u32, u64)>| {
-        let first_cell = array.spec().extent(1, chunk.at[1]).start;
-        for_each_entry(array, scratch, chunk, &whole_chunk(array, chunk), |feature, cell, pattern| {
-            let hash = if pattern == negative_zero { 0 } else { entry_hash(first_cell + cell, pattern) };
-            match found.last_mut() {
-                Some((last, sum)) if *last == feature => *sum = sum.wrapping_add(hash),
-                _ => found.push((feature, hash)),
-            }
-        })
-    };
-    each_chunk(array, array.block_reader_bytes(), &context, hash_chunk, |found| {
-        found
-            .into_iter()
-            .for_each(|(feature, hash)| hashes[feature as usize] = hashes[feature as usize].wrapping_sub(hash));
-    })?;
+    for (part, array) in assay.parts.iter().filter_map(|part| Some((part, part.transposed.as_deref()?))) {
+        let hash_chunk = |scratch: &mut (Decoder, EntryReader), chunk: &Chunk, found: &mut Vec<(usize, u64)>| {
+            let first_cell = array.spec().extent(1, chunk.at[1]).start as u32;
+            for_each_piece(array, scratch, chunk, &whole_chunk(array, chunk), |feature, shift, places, patterns| {
+                let Some(feature) = part.features.place(feature as usize) else { return };
+                let hash = |(place, &pattern): (&u32, &u64)| {
+                    let cell = part.cells.place(place.wrapping_add(shift).wrapping_add(first_cell) as usize);
+                    cell.filter(|_| pattern != negative_zero).map_or(0, |cell| entry_hash(cell, pattern))
+                };
+                let patterns = part.widen(patterns, assay.data_type());
+                found.push((feature, places.iter().zip(&*patterns).map(hash).fold(0, u64::wrapping_add)));
+            })
+        };
+        each_chunk(array, array.block_reader_bytes(), &context, hash_chunk, |found| {
+            found.into_iter().for_each(|(feature, hash)| hashes[feature] = hashes[feature].wrapping_sub(hash));
+        })?;
+    }
     match hashes.iter().position(|&difference| difference != 0) {
         Some(feature) => {
             Err(Error::damaged(assay.group.place(), format!("counts and countsT differ in feature {feature}")))

@@ -48,7 +48,7 @@ impl Counts<'_> {
 
 fn fingerprint(assay: &Assay) -> Result<&str> {
     let problem = "it has no content fingerprint, by which results are known: repack it with cytearc-convert";
-    assay.fingerprint().ok_or_else(|| Error::invalid(assay.counts.place(), problem))
+    assay.fingerprint().ok_or_else(|| Error::invalid(assay.place(), problem))
 }
 
 fn mask_id(mask: &[bool]) -> String {

@@ -48,9 +48,9 @@ impl<'a> Plan<'a> {
             plan.membership_strength(&graph, clusters);
         }
         if let Some(clusters) = plan.with_clusters("markers", &settings.markers, &clusters) {
-            match counts.assay.transposed {
-                Some(_) => drop(plan.markers(&counts, clusters)),
-                None => plan.skip("markers", "they are found only in RNA assays"),
+            match counts.assay.is_transposed() {
+                true => drop(plan.markers(&counts, clusters)),
+                false => plan.skip("markers", "they are found only in RNA assays"),
             }
         }
         Ok(plan)

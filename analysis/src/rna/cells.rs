@@ -1,6 +1,6 @@
 use cytearc_compute::sparse::{Shares, Submatrix};
 use cytearc_storage::codecs::simd::chosen;
-use cytearc_storage::counts::{Assay, CountStore};
+use cytearc_storage::counts::{Assay, CountStore, Part, Placed};
 use cytearc_storage::table::Table;
 use cytearc_storage::{Error, Result, Values};
 
@@ -22,10 +22,16 @@ pub struct Sizes {
 impl Sizes {
     /// The sizes for `kept` cells of an assay.
     pub fn new(assay: &Assay, kept: usize) -> Self {
-        let ([cells, genes], arrays) = (assay.shape(), [&assay.counts].into_iter().chain(&assay.transposed));
-        let reader = arrays.map(Submatrix::row_reader_bytes).max().unwrap_or(0) + 8 * genes as u64;
+        let ([cells, genes], arrays) = (assay.shape(), orientations(assay));
+        let reader =
+            arrays.iter().map(|parts| Submatrix::row_reader_bytes(parts)).max().unwrap_or(0) + 8 * genes as u64;
         Self { cells, kept, genes, reader }
     }
+}
+
+/// The parts of an assay with a row for each cell, and those with a row for each gene.
+fn orientations(assay: &Assay) -> [Vec<Placed>; 2] {
+    [assay.parts.iter().map(Part::by_cell).collect(), assay.parts.iter().filter_map(Part::by_feature).collect()]
 }
 
 /// The cells of an assay that a run keeps.
@@ -36,6 +42,7 @@ pub struct Cells<'a> {
     pub kept: Vec<bool>,
     /// Each cell's counts over all features.
     pub totals: Vec<f64>,
+    parts: [Vec<Placed>; 2],
     cell_entries: Vec<u32>,
     gene_entries: Vec<u32>,
     all_genes: Vec<bool>,
@@ -55,7 +62,7 @@ pub(super) fn numbers(table: &Table, name: &str) -> Result<Vec<f64>> {
 
 /// One of the summaries that an import stores or, where a store has none, its copy in a table.
 fn summary(assay: &Assay, name: &str, table: &Table, column: &str) -> Result<Option<Vec<f64>>> {
-    let array = assay.group.find_array(&format!("countSummaries/{name}"))?;
+    let array = assay.summary(name)?;
     match array.filter(|array| array.spec().shape == [table.rows()]).map(|array| array.read_all()).transpose()? {
         Some(Values::Numbers(values)) => Ok(Some(values.to_f64())),
         _ => table.group.find_array(column)?.map(|_| numbers(table, column)).transpose(),
@@ -81,6 +88,7 @@ impl<'a> Cells<'a> {
         Ok(Self {
             assay,
             kept,
+            parts: orientations(assay),
             cell_entries: entries(of_cells("rowPositive", "nFeatures")?, cells),
             gene_entries: entries(summary(assay, "columnPositive", &assay.features, "nCells")?, genes),
             totals: of_cells("rowSums", "nCounts")?
@@ -110,17 +118,17 @@ impl<'a> Cells<'a> {
 
     /// Their counts of the marked genes, a row for each cell.
     pub(super) fn by_cell<'b>(&'b self, genes: &'b [bool], purpose: &'b str) -> Submatrix<'b> {
-        let (array, entries) = (&self.assay.counts, &self.cell_entries);
-        Submatrix { array, rows: &self.kept, columns: genes, entries, purpose, level: chosen().1 }
+        let (parts, entries) = (&self.parts[0], &self.cell_entries);
+        Submatrix { parts, rows: &self.kept, columns: genes, entries, purpose, level: chosen().1 }
     }
 
     /// Their counts, a row for each gene.
     pub(super) fn by_gene<'b>(&'b self, purpose: &'b str) -> Result<Submatrix<'b>> {
-        let array = self.assay.transposed.as_ref().ok_or_else(|| {
+        let parts = self.assay.is_transposed().then_some(&self.parts[1]).ok_or_else(|| {
             let problem = format!("{purpose} needs counts by gene, which only RNA assays keep: choose another assay");
             Error::invalid(self.assay.group.place(), problem)
         })?;
         let (rows, entries) = (&self.all_genes, &self.gene_entries);
-        Ok(Submatrix { array, rows, columns: &self.kept, entries, purpose, level: chosen().1 })
+        Ok(Submatrix { parts, rows, columns: &self.kept, entries, purpose, level: chosen().1 })
     }
 }

@@ -20,7 +20,7 @@ fn plain(value: &Value) -> String {
 }
 
 pub fn describe(store: &Path, json: bool, context: &Context) -> Result<()> {
-    let found = cytearc_analysis::describe(&Group::open_path(store, context)?)?;
+    let found = cytearc_analysis::describe(&Group::open_path(store, context)?, context)?;
     if json {
         return print(format!("{found:#}"));
     }
@@ -36,6 +36,11 @@ pub fn describe(store: &Path, json: bool, context: &Context) -> Result<()> {
     ))?;
     if found["kind"] == "counts" {
         print(format!("{} cells, with {}", found["cells"], names(&found["cell_columns"])))?;
+        for source in items(&found["sources"]) {
+            let name =
+                source["name"].as_str().map_or("a mount".into(), |_| format!("source {}", plain(&source["name"])));
+            print(format!("{name}: its counts are in {}", plain(&source["location"])))?;
+        }
         for assay in items(&found["assays"]) {
             let default = if assay["name"] == found["default_assay"] { ", default" } else { "" };
             let (name, kind) = (plain(&assay["name"]), plain(&assay["type"]));

@@ -27,6 +27,7 @@ pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> 
         return Err(Error::invalid(genes.display(), "it cannot hold both tables: give -o and --genes different names"));
     }
     let store = CountStore::open(&options.store, context)?;
+    options.output.iter().chain(&options.genes).try_for_each(|output| store.refuse_output(output))?;
     let assay = store.assay(options.assay.as_deref())?;
     let qc = Qc::new(&store, &assay)?;
     let [cell_rows, gene_rows] = assay.shape().map(|rows| rows as u64);

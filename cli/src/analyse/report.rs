@@ -90,6 +90,7 @@ pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> 
         return Err(Error::invalid(outputs[at].display(), "it cannot hold two outputs: give each its own name"));
     }
     let (store, results) = options.source.open(context)?;
+    outputs.iter().try_for_each(|output| store.refuse_output(output))?;
     let run = results.run(&options.label, &store)?;
     let report = Report::new(&store, &run)?;
 

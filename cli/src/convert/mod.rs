@@ -2,6 +2,7 @@
 
 mod counts;
 mod export;
+mod mounts;
 mod repack;
 mod reshape;
 mod variants;
@@ -29,6 +30,9 @@ enum Command {
     Repack(repack::Options),
     Subset(reshape::SubsetArguments),
     Merge(reshape::MergeArguments),
+    Mount(mounts::MountArguments),
+    Composite(mounts::CompositeArguments),
+    Relink(mounts::RelinkArguments),
     Group(reshape::GroupArguments),
     Columns(reshape::ColumnsArguments),
     Export(export::Options),
@@ -44,6 +48,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Repack(options) => repack::run(options, &common, context),
         Command::Subset(options) => reshape::subset(options, &common, context),
         Command::Merge(options) => reshape::merge(options, &common, context),
+        Command::Mount(options) => mounts::mount(options, &common, context),
+        Command::Composite(options) => mounts::composite(options, &common, context),
+        Command::Relink(options) => mounts::relink(options, context),
         Command::Group(options) => reshape::group(options, &common, context),
         Command::Columns(options) => reshape::columns(options, &common, context),
         Command::Export(options) => export::run(options, &common, context),

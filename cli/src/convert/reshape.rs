@@ -111,6 +111,14 @@ pub struct MergeArguments {
     inputs: Vec<PathBuf>,
     /// The store to create
     output: PathBuf,
+    #[command(flatten)]
+    join: JoinArguments,
+    #[command(flatten)]
+    policy: PolicyOptions,
+}
+
+#[derive(clap::Args)]
+pub struct JoinArguments {
     /// A name for each input [default: its folder's, without the extension]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     names: Vec<String>,
@@ -126,13 +134,18 @@ pub struct MergeArguments {
     /// Keep these assays [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',', alias = "assay")]
     assays: Vec<String>,
-    #[command(flatten)]
-    policy: PolicyOptions,
+}
+
+impl JoinArguments {
+    pub fn options(self, output: Output) -> MergeOptions {
+        let Self { names, source_column, prefix_ids, join, assays } = self;
+        MergeOptions { names, source_column, prefix_ids, join, assays, output }
+    }
 }
 
 pub fn merge(arguments: MergeArguments, common: &Common, context: &Context) -> Result<()> {
-    let MergeArguments { inputs, output: store, names, source_column, prefix_ids, join, assays, policy } = arguments;
-    let options = MergeOptions { names, source_column, prefix_ids, join, assays, output: output(&policy, common)? };
+    let MergeArguments { inputs, output: store, join, policy } = arguments;
+    let options = join.options(output(&policy, common)?);
     reshape::merge(&inputs, &store, &options, context).map(|all| report(&store, all))
 }
 

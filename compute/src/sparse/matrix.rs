@@ -95,7 +95,7 @@ impl SparseMatrix {
         let mut matrix = Self { width: width as usize, sums: Vec::with_capacity(rows), tiles: Vec::new(), spool };
         let mut open = Rows::default();
         source.for_each_row(
-            |column, value| Entry { column: numbers[column as usize], value: value as f32 },
+            (|column, value| Entry { column: numbers[column as usize], value: value as f32 }, true),
             Cost { fixed: 0, per_row: 16, per_entry: 3 * size_of::<Entry>() as u64 },
             &context.holding(allowance + Self::bytes(rows, numbers.len())),
             |(), _, row, (band, ends): &mut (Vec<Entry>, Vec<usize>)| {

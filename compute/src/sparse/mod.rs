@@ -1,11 +1,12 @@
 //! Kernels over the non-zeros of a stored matrix, from which no dense matrix is ever made.
 //!
-//! A [`Submatrix`] streams some rows and columns of an array into moments, rank sums or a [`SparseMatrix`].
+//! A [`Submatrix`] streams some rows and columns of stored arrays into moments, rank sums or a [`SparseMatrix`].
 //! [`Weighted`] scales that on the fly for products and leading components.
 //!
-//! Every float sum takes its terms one by one in stored order, and threads share out the sums, never the terms
-//! of one. So no result depends on chunks, bands, tiles or threads.
+//! Every float sum takes its terms one by one in column order, and threads share out the sums, never the terms
+//! of one. So no result depends on parts, chunks, bands, tiles or threads.
 
+mod bands;
 mod collect;
 mod components;
 mod gram;

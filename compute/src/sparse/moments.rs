@@ -64,7 +64,7 @@ impl Reducer for Shares<'_> {
 }
 
 impl Submatrix<'_> {
-    /// The moments of the `shares` in each stored row. They are zero for a row that does not belong.
+    /// The moments of the `shares` in each row. They are zero for a row that does not belong.
     pub fn moments(&self, shares: Shares, context: &Context) -> Result<Vec<Moments>> {
         let mut all = vec![Moments::default(); self.rows.len()];
         self.reduce(

@@ -52,7 +52,7 @@ struct Item {
 }
 
 impl Submatrix<'_> {
-    /// Ranks each row's `shares`, rounded to `f32`. Each stored column is in one of `groups`, which have these `sizes`.
+    /// Ranks each row's `shares`, rounded to `f32`. Each column is in one of `groups`, which have these `sizes`.
     ///
     /// `describe` adds about `row_bytes` to a band's output for each row, and `merge` gets the outputs in order.
     pub fn rank<O: Default + Send>(
@@ -73,7 +73,7 @@ impl Submatrix<'_> {
             describe(rank(&row[row.partition_point(|item| item.key == 0)..], sizes, sums), output);
         };
         let fixed = (size_of::<Item>() * groups.len() + size_of::<GroupRanks>() * sizes.len()) as u64;
-        self.for_each_row(item, Cost { fixed, per_row: 4 * row_bytes, per_entry: 0 }, context, take, merge)
+        self.for_each_row((item, false), Cost { fixed, per_row: 4 * row_bytes, per_entry: 0 }, context, take, merge)
     }
 }
 

@@ -3,31 +3,30 @@
 use std::ops::Range;
 
 use cytearc_codecs::simd::{Level, first_bytes, nonzero_bytes, push_set_bits};
-use cytearc_codecs::{AlignedBuffer, Compressor, Planes};
-use cytearc_storage::zarr::Array;
-use cytearc_storage::{Context, DataType, Element, Error, Result, with_element};
+use cytearc_codecs::{AlignedBuffer, Decoder, Planes};
+use cytearc_storage::counts::Placed;
+use cytearc_storage::zarr::ChunkStream;
+use cytearc_storage::{Context, DataType, Element, Error, Result, choices, with_element};
 use fearless_simd::{dispatch, prelude::*, u8x64};
 
-use crate::kernel::rows_in;
-use crate::{Cpu, Kernel, Scan, Shape};
+use super::bands::Picks;
+use crate::scan::drive;
 
 /// The most elements of a row that are handed on at once, so that they stay in the first cache.
 pub(super) const PIECE: usize = 4096;
 /// The most that a thread's lanes and pieces take.
 const SCRATCH_BYTES: u64 = 4 << 20;
-/// Bands are not cut below this for the sake of more threads.
-const SHORT_BAND: usize = 64;
 
 /// Some rows and columns of a stored matrix that has no negative value.
 #[derive(Clone, Copy)]
 pub struct Submatrix<'a> {
-    /// The matrix.
-    pub array: &'a Array,
+    /// The matrix, as one array or several, of which those that share a row are in the order of their first columns.
+    pub parts: &'a [Placed],
     /// Which rows belong.
     pub rows: &'a [bool],
     /// Which columns belong.
     pub columns: &'a [bool],
-    /// At least the number of non-zeros in each stored row. Only memory is planned by it.
+    /// At least the number of non-zeros in each row. Only memory is planned by it.
     pub entries: &'a [u32],
     /// What a pass is for, in progress bars and errors.
     pub purpose: &'a str,
@@ -40,13 +39,18 @@ pub struct Submatrix<'a> {
 pub struct Shares<'a> {
     /// What a whole total becomes.
     pub scale: f64,
-    /// The total of each stored column. None is zero.
+    /// The total of each column. None is zero.
     pub totals: &'a [f64],
 }
 
 /// What the non-zeros of a band of rows are reduced to.
 pub(super) trait Reducer: Sync {
     type Band: Send;
+
+    /// Whether a row's non-zeros must come in column order.
+    fn needs_order(&self) -> bool {
+        true
+    }
 
     fn begin(&self, rows: usize) -> Self::Band;
 
@@ -62,18 +66,26 @@ pub(super) struct Cost {
     pub per_entry: u64,
 }
 
-struct Reading<'a, R> {
-    matrix: Submatrix<'a>,
-    reducer: &'a R,
+/// How one part is read.
+struct Reading<'a> {
+    part: &'a Placed,
     data_type: DataType,
-    chunks: Vec<Vec<usize>>,
-    /// All ones for each column that belongs, then a line of zeros.
+    /// The chunks of each row of chunks that hold any column which belongs.
+    across: Vec<usize>,
+    /// All ones for each stored column that belongs, then a line of zeros.
     mask: Vec<u8>,
 }
 
-struct Partial<B> {
-    rows: Range<usize>,
-    band: B,
+/// The reads of one band in one part.
+struct Reads<'a> {
+    reading: &'a Reading<'a>,
+    picks: Vec<(usize, Picks)>,
+    chunks: ChunkStream<'a>,
+}
+
+struct Partial<'a, R: Reducer> {
+    reducer: &'a R,
+    band: R::Band,
     /// A value that is negative or not finite.
     unusable: Option<f64>,
 }
@@ -86,13 +98,21 @@ struct Scratch {
 }
 
 impl Submatrix<'_> {
-    /// The memory that one thread needs to read `array`, before it holds any rows.
-    pub fn reader_bytes(array: &Array) -> u64 {
-        array.block_reader_bytes() + SCRATCH_BYTES + array.spec().shape[1] as u64
+    /// The memory that one thread needs to read `parts`, before it holds any rows.
+    pub fn reader_bytes(parts: &[Placed]) -> u64 {
+        let reader = parts.iter().map(|part| part.array.block_reader_bytes()).max().unwrap_or(0);
+        let maps = |part: &Placed| part.array.spec().shape[1] as u64 + part.rows.bytes() + part.columns.bytes();
+        let next_part = if parts.len() > 1 { ChunkStream::MEMORY / 2 } else { 0 };
+        reader + next_part + SCRATCH_BYTES + parts.iter().map(maps).sum::<u64>()
     }
 
-    /// Reduces each band, passes it to `finish` on the same thread, and what that returns to `merge` in row order.
-    pub(super) fn reduce<R: Reducer, S: Default, O: Send>(
+    /// Where it is, for messages.
+    pub(super) fn place(&self) -> String {
+        choices(self.parts.iter().map(|part| part.array.place()))
+    }
+
+    /// Like [`reduce`](Self::reduce), with each row's non-zeros as they are stored, part after part.
+    pub(super) fn reduce_as_stored<R: Reducer, S: Default, O: Send>(
         &self,
         reducer: &R,
         cost: Cost,
@@ -100,75 +120,86 @@ impl Submatrix<'_> {
         finish: impl Fn(&mut S, Range<usize>, R::Band) -> O + Sync,
         merge: impl FnMut(O) -> Result<()> + Send,
     ) -> Result<()> {
-        let spec = self.array.spec();
-        let used = |axis: usize, marks: &[bool]| -> Vec<usize> {
-            (0..spec.grid()[axis]).filter(|&chunk| marks[spec.extent(axis, chunk)].contains(&true)).collect()
+        let bands = self.bands(cost, context)?;
+        let readings: Vec<_> = self.parts.iter().map(|part| Reading::new(part, self.columns)).collect();
+        // The reads of each part start before the one before it is decoded.
+        let start = |rows: &Range<usize>| {
+            let rows = rows.clone();
+            let mut reads = readings.iter().filter_map(move |reading| reading.start(self.picks(reading.part, &rows)));
+            (reads.next(), reads)
         };
-        let kernel = Reading {
-            matrix: *self,
-            reducer,
-            data_type: spec.element.data_type().unwrap_or_default(),
-            chunks: used(1, self.columns).into_iter().map(|chunk| vec![chunk]).collect(),
-            mask: self.columns.iter().map(|&belongs| 0xFF * u8::from(belongs)).chain([0; 64]).collect(),
+        let reduce = |own: &mut Option<(Decoder, Scratch)>, rows: Range<usize>, (mut next, mut others)| {
+            let (decoder, scratch) = own.get_or_insert_with(|| (Decoder::new(self.level), Scratch::default()));
+            let mut partial = Partial { reducer, band: reducer.begin(rows.len()), unusable: None };
+            while let Some(Reads { reading, picks, chunks }) = next {
+                next = Iterator::next(&mut others);
+                let (array, mut picks) = (&reading.part.array, &picks[..]);
+                for chunk in chunks {
+                    let chunk = chunk?;
+                    picks = &picks[picks.partition_point(|(down, _)| *down < chunk.at[0])..];
+                    let (picks, width) = (&picks[0].1, array.spec().chunks[1]);
+                    let runs = picks.chunk_by(|one, next| one.0 + 1 == next.0);
+                    let wanted: Vec<_> =
+                        runs.map(|run| run[0].0 as usize * width..(run[0].0 as usize + run.len()) * width).collect();
+                    array.for_each_block(decoder, &chunk, &wanted, |block| {
+                        if block.present() != 0 {
+                            dispatch!(self.level, simd => {
+                                reading.add_rows(simd, scratch, (picks, chunk.at[1]), block, &mut partial)
+                            });
+                        }
+                    })?;
+                }
+                if let Some(value) = partial.unusable {
+                    let problem = format!("it holds the value {value}, and {} needs counts", self.purpose);
+                    return Err(Error::invalid(array.place(), format!("{problem}: import the raw counts")));
+                }
+            }
+            Ok((rows, partial.band))
         };
-        let rows: Vec<_> = used(0, self.rows).into_iter().map(|chunk| spec.extent(0, chunk)).collect();
-        let scan =
-            Scan { array: self.array, rows: &rows, kernel: &kernel, purpose: self.purpose, finish_bytes: (0, 0) };
-        let checked = |scratch: &mut S, partial: Partial<R::Band>| match partial.unusable {
-            Some(value) => Err(Error::invalid(
-                self.array.place(),
-                format!("it holds the value {value}, and {} needs counts: import the raw counts", self.purpose),
-            )),
-            None => Ok(finish(scratch, partial.rows, partial.band)),
-        };
-        scan.run_on(self.shape(cost, context)?, context, || Ok(Cpu::new(self.level)), checked, merge)
-    }
-
-    /// The most threads that fit, and for them the tallest bands up to a chunk's height.
-    fn shape(&self, cost: Cost, context: &Context) -> Result<Shape> {
-        let (spec, resources) = (self.array.spec(), &context.resources);
-        let width = self.columns.iter().filter(|&&belongs| belongs).count() as u64;
-        let each = |band: usize| {
-            let bands = self.entries.chunks(band).zip(self.rows.chunks(band)).map(|(entries, rows)| {
-                entries.iter().zip(rows).map(|(&count, &belongs)| width.min(count.into()) * u64::from(belongs)).sum()
-            });
-            let held = cost.per_row * band as u64 + cost.per_entry * bands.max().unwrap_or(0u64);
-            Self::reader_bytes(self.array) + cost.fixed + held
-        };
-        resources.admit(each(1), || format!("{} over {:?} in {}", self.purpose, spec.shape, self.array.place()))?;
-        let mut band = spec.chunks[0];
-        let workers = resources.workers_for(0, each(band.min(SHORT_BAND)), String::new).unwrap_or(1);
-        // Only Blosc can start to decode in the middle of a chunk.
-        let in_blocks = self.array.encoding().is_some_and(|it| matches!(it.compressor, Compressor::Blosc { .. }));
-        let leaves_idle = |band: usize| in_blocks && band > SHORT_BAND && spec.shape[0] / band < 8 * (workers - 1);
-        while band > 1 && (leaves_idle(band) || each(band) > resources.free() / workers as u64) {
-            band = band.div_ceil(2);
-        }
-        Ok(Shape { workers, band })
+        let finish = |scratch: &mut S, (rows, band)| Ok(finish(scratch, rows, band));
+        drive(bands, self.purpose, context, start, reduce, finish, merge)?;
+        self.parts.iter().try_for_each(|part| part.array.check_unchanged())
     }
 }
 
-impl<R: Reducer> Reading<'_, R> {
+impl<'a> Reading<'a> {
+    fn new(part: &'a Placed, columns: &[bool]) -> Self {
+        let spec = part.array.spec();
+        let belongs = |stored: usize| part.columns.place(stored).is_some_and(|column| columns[column]);
+        let mask: Vec<u8> = (0..spec.shape[1]).map(|stored| 0xFF * u8::from(belongs(stored))).chain([0; 64]).collect();
+        let across = (0..spec.grid()[1]).filter(|&chunk| mask[spec.extent(1, chunk)].contains(&0xFF)).collect();
+        Self { part, data_type: spec.element.data_type().unwrap_or_default(), across, mask }
+    }
+
+    fn start(&'a self, picks: Vec<(usize, Picks)>) -> Option<Reads<'a>> {
+        let down: Vec<usize> = picks.iter().map(|(down, _)| *down).collect();
+        let chunks = down.into_iter().flat_map(|down| self.across.iter().map(move |&across| vec![down, across]));
+        (!picks.is_empty()).then(|| Reads { reading: self, picks, chunks: self.part.array.stream(chunks) })
+    }
+
+    /// Adds the picked rows of a block of the chunk that is this far `across`.
     #[inline(always)]
-    fn add_rows<S: Simd>(
+    fn add_rows<S: Simd, R: Reducer>(
         &self,
         simd: S,
         scratch: &mut Scratch,
-        chunk: &[usize],
+        (picks, across): (&Picks, usize),
         block: &Planes,
-        partial: &mut Partial<R::Band>,
+        partial: &mut Partial<R>,
     ) {
-        let (spec, len) = (self.matrix.array.spec(), block.elements().len() as isize);
-        let extent = spec.extent(1, chunk[1]);
+        let (spec, elements) = (self.part.array.spec(), block.elements());
+        let (extent, width) = (spec.extent(1, across), spec.chunks[1]);
         let buffers =
             scratch.lanes.iter_mut().enumerate().filter(|(lane, _)| (block.present() >> (8 * lane)) as u8 != 0);
         let lanes: Vec<_> = buffers.map(|(lane, buffer)| (8 * lane, block.lane(simd.level(), lane, buffer))).collect();
         scratch.columns.resize(PIECE + 64, 0);
         scratch.values.resize(PIECE, 0.0);
-        for (row, start) in rows_in(block, chunk[0] * spec.chunks[0], spec.chunks[1], &partial.rows) {
-            let held = (-start).max(0) as usize..(len - start).min(extent.len() as isize) as usize;
-            for from in held.clone().step_by(PIECE).filter(|_| self.matrix.rows[partial.rows.start + row]) {
-                let (place, first) = ((start + from as isize) as usize, extent.start + from);
+        let before = |row: usize| picks.partition_point(|pick| (pick.0 as usize) < row);
+        for &(stored, row) in &picks[before(elements.start / width)..before(elements.end.div_ceil(width))] {
+            let start = stored as usize * width;
+            let held = elements.start.saturating_sub(start)..(elements.end - start).min(extent.len());
+            for from in held.clone().step_by(PIECE) {
+                let (place, first) = (start + from - elements.start, extent.start + from);
                 let piece = Piece { lanes: &lanes, place, first, len: PIECE.min(held.end - from) };
                 let mut found = piece.find(simd, &self.mask, &mut scratch.columns);
                 let (columns, values) = (&mut scratch.columns[..found], &mut scratch.values[..found]);
@@ -181,7 +212,8 @@ impl<R: Reducer> Reading<'_, R> {
                     found = with_element!(self.data_type, T => piece.read::<T>(columns, values, &mut partial.unusable));
                 }
                 if found > 0 {
-                    self.reducer.add(&mut partial.band, row, &columns[..found], &mut values[..found]);
+                    self.part.columns.renumber(&mut columns[..found]);
+                    partial.reducer.add(&mut partial.band, row as usize, &columns[..found], &mut values[..found]);
                 }
             }
         }
@@ -229,29 +261,5 @@ impl Piece<'_> {
             }
         }
         kept
-    }
-}
-
-impl<R: Reducer> Kernel for Reading<'_, R> {
-    type Partial = Partial<R::Band>;
-    type Scratch = Scratch;
-
-    fn columns(&self) -> &[Vec<usize>] {
-        &self.chunks
-    }
-
-    /// Its bands are planned from the entries in each row instead.
-    fn partial_bytes(&self, _: usize) -> u64 {
-        0
-    }
-
-    fn begin(&self, rows: Range<usize>) -> Self::Partial {
-        Partial { band: self.reducer.begin(rows.len()), rows, unusable: None }
-    }
-
-    fn add(&self, level: Level, scratch: &mut Scratch, chunk: &[usize], block: &Planes, partial: &mut Self::Partial) {
-        if block.present() != 0 {
-            dispatch!(level, simd => self.add_rows(simd, scratch, chunk, block, partial));
-        }
     }
 }

@@ -5,11 +5,12 @@ use cytearc_compute::sparse::{
     Decomposition, GroupRanks, Moments, Projection, Shares, SparseMatrix, Submatrix, Weighted,
 };
 use cytearc_compute::{ln_1p, symmetric_eigen};
+use cytearc_storage::counts::{Placed, Places};
 
 use super::*;
 
 struct Sample {
-    array: Array,
+    parts: Vec<Placed>,
     rows: Vec<bool>,
     columns: Vec<bool>,
     entries: Vec<u32>,
@@ -31,12 +32,42 @@ impl Sample {
         let all = numbers.to_f64();
         let dense = marked(&all.chunks(width).map(|row| marked(row, &columns)).collect::<Vec<_>>(), &rows);
         let array = stored(&[height, width], &[tall, wide], numbers, COMPRESSORS[compressor]);
-        Self { array, rows, columns, entries: vec![width as u32; height], dense }
+        Self { parts: vec![Placed::whole(Arc::new(array))], rows, columns, entries: vec![width as u32; height], dense }
+    }
+
+    /// Deals the rows or the columns out to three parts, each in its own chunks and, if `shuffled`, its own order.
+    fn deal(&mut self, dealt: usize, shuffled: bool, random: &mut fastrand::Rng) {
+        let (array, shape) = (&self.parts[0].array, [self.rows.len(), self.columns.len()]);
+        let cytearc_storage::Values::Numbers(all) = array.read_all().unwrap() else { unreachable!() };
+        let mut indices = shape.map(|len| Vec::from_iter(0..len));
+        let mut shuffle = |indices: &mut [usize]| {
+            if shuffled {
+                random.shuffle(indices)
+            }
+        };
+        shuffle(&mut indices[dealt]);
+        let part = |(number, own): (usize, &[usize])| {
+            let mut indices = indices.clone();
+            indices[dealt] = own.into();
+            shuffle(&mut indices[1 - dealt]);
+            let (size, [rows, columns]) = (all.data_type().size(), &indices);
+            let elements = rows.iter().flat_map(|row| columns.iter().map(move |column| row * shape[1] + column));
+            let bytes: Vec<u8> = elements.flat_map(|at| &all.bytes()[at * size..][..size]).copied().collect();
+            let (own, values) = ([rows.len(), columns.len()], Numbers::from_bytes(all.data_type(), &bytes));
+            let array = stored(&own, &own.map(|len| len.div_ceil(number + 1)), values, COMPRESSORS[number]);
+            let [rows, columns] = [0, 1].map(|axis| {
+                let mut stored = vec![None; shape[axis]];
+                indices[axis].iter().zip(0..).for_each(|(&place, at)| stored[place] = Some(at));
+                Places::listed(own[axis], stored).unwrap()
+            });
+            Placed { array: Arc::new(array), rows, columns }
+        };
+        self.parts = indices[dealt].chunks(shape[dealt].div_ceil(3)).enumerate().map(part).collect();
     }
 
     fn at(&self, level: Level) -> Submatrix<'_> {
-        let Self { array, rows, columns, entries, .. } = self;
-        Submatrix { array, rows, columns, entries, purpose: "testing", level }
+        let Self { parts, rows, columns, entries, .. } = self;
+        Submatrix { parts, rows, columns, entries, purpose: "testing", level }
     }
 
     /// Its log-scaled shares, of which up to `allowance` bytes stay in memory.
@@ -92,8 +123,10 @@ proptest! {
     fn moments_and_ranks(
         seed: u64, axes in prop_oneof![[axis(300), axis(700)], [axis(30), axis(20_000)]], rarity in 0..8u32, compressor in 0..3usize,
         data_type in prop::sample::select(vec![DataType::U8, DataType::U16, DataType::U16, DataType::U64, DataType::I16, DataType::F32]),
+        dealt in prop::option::of((0..2usize, any::<bool>())),
     ) {
-        let (sample, mut random) = (Sample::new(seed, axes, data_type, rarity, compressor), fastrand::Rng::with_seed(seed));
+        let (mut sample, mut random) = (Sample::new(seed, axes, data_type, rarity, compressor), fastrand::Rng::with_seed(seed));
+        dealt.into_iter().for_each(|(axis, shuffled)| sample.deal(axis, shuffled, &mut random));
         let (totals, groups): (Vec<f64>, Vec<u32>) = sample.columns.iter().map(|_| (f64::from(random.u16(1..300)) * 100.0, random.u32(..3))).unzip();
         let (own_totals, own_groups) = (marked(&totals, &sample.columns), marked(&groups, &sample.columns));
         let sizes = [0, 1, 2].map(|group| own_groups.iter().filter(|&&own| own == group).count() as u64);
@@ -104,7 +137,7 @@ proptest! {
         let ranks: Vec<_> = values.iter().map(|row| ranked(&row.iter().map(|&value| value as f32).collect::<Vec<_>>(), &own_groups)).collect();
 
         let shares = Shares { scale: 1e3, totals: &totals };
-        for ((name, level), context) in levels().into_iter().zip([context("1G", 3), context("17M", 1)].iter().cycle()) {
+        for ((name, level), context) in levels().into_iter().zip([context("1G", 3), context(if dealt.is_some() { "22M" } else { "17M" }, 1)].iter().cycle()) {
             prop_assert!(marked(&sample.at(level).moments(shares, context).unwrap(), &sample.rows) == moments, "{name}");
             let mut found = Vec::new();
             let keep = |band: Vec<_>| {
@@ -195,7 +228,8 @@ fn components_and_projections() {
 #[test]
 fn a_negative_value_is_refused() {
     let array = stored(&[1, 3], &[1, 3], Numbers::from_slice(&[1.0f32, -2.5, 0.0]), COMPRESSORS[0]);
-    let sample = Sample { array, rows: vec![true], columns: vec![true; 3], entries: vec![3], dense: Vec::new() };
+    let parts = vec![Placed::whole(Arc::new(array))];
+    let sample = Sample { parts, rows: vec![true], columns: vec![true; 3], entries: vec![3], dense: Vec::new() };
     let refusal = sample.at(Level::new()).moments(Shares { scale: 1.0, totals: &[1.0; 3] }, &context("1G", 1));
     assert!(refusal.unwrap_err().to_string().contains("holds the value -2.5"));
 }

@@ -1,9 +1,9 @@
 use cytearc_storage::counts::{
-    Assay, CountStore, LAYOUT_ATTRIBUTE, MatrixPlan, MatrixRequest, is_rna_kind, write_matrices,
+    Assay, CountStore, LAYOUT_ATTRIBUTE, MAPS, MatrixPlan, MatrixRequest, is_rna_kind, write_matrices,
 };
 use cytearc_storage::table::Table;
 use cytearc_storage::zarr::{ArraySpec, ElementType};
-use cytearc_storage::{Context, Draft, Error, Policy, Profile, Result};
+use cytearc_storage::{Absent, Context, Draft, Error, Policy, Profile, Result};
 
 use super::{Rewritten, array};
 
@@ -15,11 +15,12 @@ pub(super) fn repack(
     context: &Context,
 ) -> Result<Rewritten> {
     let mut rewritten = Rewritten::default();
+    rewritten.arrays.extend((!store.sources.is_empty()).then(|| MAPS.to_owned()));
     for name in store.assay_names() {
         let assay = store.assay(Some(name))?;
         let (source, feature_sets) = (assay.rows_of(None, None, context)?, feature_sets(&assay, &mut rewritten)?);
         let request = MatrixRequest {
-            transposed: assay.transposed.is_some() || is_rna_kind(&assay.kind),
+            transposed: assay.is_transposed() || is_rna_kind(&assay.kind),
             profile,
             policy: policy.unwrap_or_default(),
             fit: policy.is_none(),
@@ -30,7 +31,11 @@ pub(super) fn repack(
         let held = context.holding(source.bytes());
         let written = write_matrices(draft, name, &source, MatrixPlan::new(&source, request, &held)?, &held)?;
         if assay.fingerprint().is_some_and(|recorded| recorded != written.fingerprint) {
-            return Err(Error::damaged(assay.counts.place(), "its values do not match its fingerprint"));
+            return Err(Error::damaged(assay.place(), "its values do not match its fingerprint"));
+        }
+        for part in assay.parts.iter().filter(|part| part.counts.store().location() != store.root.store().location()) {
+            let absent = Absent::of(&part.counts)?.map(|own| Absent { array: part.counts.place(), ..own });
+            Absent::warn(absent.as_slice());
         }
         let mut attributes = assay.group.attributes.clone();
         attributes.insert(LAYOUT_ATTRIBUTE.into(), written.layout.record());
@@ -51,7 +56,8 @@ pub(super) fn repack(
 
 /// The sets of features whose totals the assay stores.
 fn feature_sets(assay: &Assay, rewritten: &mut Rewritten) -> Result<Vec<Vec<u32>>> {
-    let Some(group) = assay.group.find_group("countSummaries/featureSums")? else { return Ok(Vec::new()) };
+    let group = assay.summaries()?.map(|summaries| summaries.find_group("featureSums")).transpose()?;
+    let Some(group) = group.flatten() else { return Ok(Vec::new()) };
     let mut sets = Vec::new();
     for name in group.names()? {
         let Some(array) = group.find_array(&name)? else { continue };

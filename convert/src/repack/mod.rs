@@ -9,7 +9,7 @@ mod vcz;
 use std::collections::HashSet;
 use std::path::Path;
 
-use cytearc_storage::counts::CountStore;
+use cytearc_storage::counts::{CountStore, forget_sources};
 use cytearc_storage::io::join;
 use cytearc_storage::vcz::{CarrierIndex, Layout, Vcz};
 use cytearc_storage::zarr::Group;
@@ -29,9 +29,9 @@ pub struct RepackOptions {
     pub overwrite: bool,
 }
 
-/// Repacks a count store or a VCZ.
+/// Repacks a count store or a VCZ. A mount or a composite becomes a store that holds its counts.
 pub fn repack(input: &Path, output: &Path, options: &RepackOptions, context: &Context) -> Result<()> {
-    let root = Group::open_path(input, context)?;
+    let mut root = Group::open_path(input, context)?;
     let is_counts = CountStore::is_at(&root)?;
     let problem = match is_counts {
         false if !Vcz::is_at(&root)? => Some("it is neither a count store nor a VCZ: check the path"),
@@ -50,12 +50,14 @@ pub fn repack(input: &Path, output: &Path, options: &RepackOptions, context: &Co
         return Err(Error::invalid(root.place(), problem));
     }
     crate::refuse_nesting(input, output)?;
+    let store = is_counts.then(|| CountStore::new(root.clone(), context)).transpose()?;
+    store.iter().try_for_each(|store| store.refuse_output(output))?;
     let mut draft = Draft::create(output, options.overwrite, context)?;
     draft.limit_access_to(input)?;
     let profile = Profile::resolve(options.layout.profile, draft.store().location())?;
-    let rewritten = match is_counts {
-        true => counts::repack(&CountStore::new(root.clone())?, &draft, profile, options.policy, context)?,
-        false => vcz::repack(
+    let rewritten = match &store {
+        Some(store) => counts::repack(store, &draft, profile, options.policy, context)?,
+        None => vcz::repack(
             &Vcz::new(root.clone())?,
             &Default::default(),
             &mut draft,
@@ -67,6 +69,7 @@ pub fn repack(input: &Path, output: &Path, options: &RepackOptions, context: &Co
     copy_rest(&root, "", &rewritten, &draft)?;
     warn_of_absent_chunks(&root, &rewritten)?;
     root.store().check_unchanged()?;
+    forget_sources(&mut root.attributes);
     draft.commit(root.attributes)
 }
 
@@ -88,7 +91,7 @@ fn warn_of_absent_chunks(root: &Group, rewritten: &Rewritten) -> Result<()> {
     };
     let mut absent = Vec::new();
     for path in rewritten.arrays.iter().filter(|path| !is_derived(path)) {
-        absent.extend(Absent::of(&root.array(path)?)?);
+        absent.extend(root.find_array(path)?.map(|array| Absent::of(&array)).transpose()?.flatten());
     }
     absent.sort();
     Absent::warn(&absent);

@@ -1,9 +1,10 @@
-//! Stores made from stores, and what is added to one: subsets, merges, grouped assays and columns.
+//! Stores made from stores, and what is added to one: subsets, merges, mounts, composites, grouped assays and columns.
 
 mod columns;
 mod condition;
 mod group;
 mod merge;
+mod mount;
 pub(crate) mod picks;
 pub(crate) mod runs;
 mod subset;
@@ -16,8 +17,8 @@ use cytearc_storage::table::{Column, ColumnSource, Table};
 use cytearc_storage::zarr::Attributes;
 use cytearc_storage::{Context, DataType, Draft, Policy, Profile, Result, Values, results};
 pub use group::{GroupOptions, group};
-pub(crate) use merge::cast;
-pub use merge::{Join, MergeOptions, merge};
+pub use merge::{CompositeOptions, Join, MergeOptions, composite, merge};
+pub use mount::{MountOptions, mount};
 pub use runs::RunChoice;
 pub use subset::{Filter, SubsetOptions, subset};
 

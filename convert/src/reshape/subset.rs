@@ -51,6 +51,7 @@ pub fn subset(
     context: &Context,
 ) -> Result<Vec<(String, Written)>> {
     let store = CountStore::open(input, context)?;
+    store.refuse_output(output)?;
     let names = if options.assays.is_empty() { assay_names(&store) } else { options.assays.clone() };
     let assays: Vec<Assay> = names.iter().map(|name| store.assay(Some(name))).collect::<Result<_>>()?;
     let run = options.run.as_ref().map(|run| run.open(input, &store, context)).transpose()?;

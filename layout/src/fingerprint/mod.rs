@@ -69,6 +69,18 @@ impl DatasetHasher {
         hasher
     }
 
+    /// Starts the hash of one array of numbers instead, as composites record it of their maps.
+    pub fn of_array(name: &str, shape: &[usize], data_type: DataType) -> Self {
+        let mut hasher = Self(blake2b("cytearc-values"));
+        hasher.begin_array(name, shape, data_type);
+        hasher
+    }
+
+    fn begin_array(&mut self, name: &str, shape: &[usize], data_type: DataType) {
+        let header = json!({"dtype": {"str": data_type.code()}, "shape": shape});
+        self.record(&format!("{name}:metadata"), &tagged_bytes(&header));
+    }
+
     fn record(&mut self, name: &str, payload: &[u8]) {
         for part in [name.as_bytes(), payload] {
             self.0.update(&(part.len() as u64).to_be_bytes()).update(part);
@@ -79,10 +91,7 @@ impl DatasetHasher {
     pub fn begin_column(&mut self, label: &str, len: usize, numbers: Option<DataType>) {
         match numbers {
             None => self.record(label, &tagged_bytes(&json!({"shape": [len]}))),
-            Some(data_type) => {
-                let header = json!({"dtype": {"str": data_type.code()}, "shape": [len]});
-                self.record(&format!("{label}:metadata"), &tagged_bytes(&header));
-            }
+            Some(data_type) => self.begin_array(label, &[len], data_type),
         }
     }
 

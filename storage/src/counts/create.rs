@@ -4,6 +4,7 @@ use cytearc_layout::{Policy, Profile};
 use serde_json::json;
 
 use super::prepare::{FEATURE_COLUMN_NAMES, FeatureSet, Prepared, cell_column_names};
+use super::summaries::write_summaries;
 use super::{
     LAYOUT_ATTRIBUTE, MatrixPlan, MatrixRequest, RowSource, Written, feature_sets, is_rna_kind, write_matrices,
 };
@@ -74,15 +75,27 @@ pub fn derive(
 fn write(
     draft: Draft,
     cells: Vec<ColumnSource>,
-    mut active: Option<ColumnSource>,
+    active: Option<ColumnSource>,
     assays: Vec<PlannedAssay>,
     context: &Context,
 ) -> Result<Vec<Written>> {
+    let (written, root) = write_tables(&draft, cells, active, assays, context)?;
+    draft.commit(root).map(|()| written)
+}
+
+/// Writes all of a store but its root, whose attributes it returns.
+pub(super) fn write_tables(
+    draft: &Draft,
+    cells: Vec<ColumnSource>,
+    mut active: Option<ColumnSource>,
+    assays: Vec<PlannedAssay>,
+    context: &Context,
+) -> Result<(Vec<Written>, Attributes)> {
     let place = draft.store().location().to_owned();
     let reserved: Vec<String> = assays.iter().flat_map(|assay| cell_column_names(&assay.name)).collect();
     let mut cells = complete_table(cells, &reserved, &place)?;
     let first = assays.first().ok_or_else(|| Error::invalid(&place, "a store needs at least one assay"))?;
-    let (default, compressor) = (first.name.clone(), first.plan.request.profile.for_counts());
+    let (default, compressor) = (first.name.clone(), first.request.profile.for_counts());
     let mut kinds = Attributes::new();
     for assay in &assays {
         if kinds.insert(assay.name.clone(), json!(assay.kind)).is_some() {
@@ -92,7 +105,7 @@ fn write(
 
     let (mut written, mut cell_attributes) = (Vec::new(), Attributes::new());
     for assay in assays {
-        let (counts, prepared) = assay.write(&draft, &cells[0], context)?;
+        let (counts, prepared) = assay.write(draft, &cells[0], context)?;
         if written.is_empty() {
             let filtered;
             (filtered, cell_attributes) = prepared.active_cells(&default)?;
@@ -101,10 +114,9 @@ fn write(
         cells.extend(prepared.cell_columns);
         written.push(counts);
     }
-    write_columns(&draft, "cellData", cells[0].rows(), &cells, compressor, context)?;
+    write_columns(draft, "cellData", cells[0].rows(), &cells, compressor, context)?;
     draft.write_group("cellData", cell_attributes)?;
-    draft.commit(attributes(json!({"assayTypes": kinds, "defaultAssay": default})))?;
-    Ok(written)
+    Ok((written, attributes(json!({"assayTypes": kinds, "defaultAssay": default}))))
 }
 
 /// An assay that has been checked, and that fits the budget.
@@ -115,16 +127,38 @@ pub(super) struct PlannedAssay<'a> {
     attributes: Attributes,
     sets: Vec<FeatureSet>,
     matrix: &'a dyn RowSource,
-    plan: MatrixPlan,
+    request: MatrixRequest,
+    /// `None` if the counts stay where they are.
+    plan: Option<MatrixPlan>,
 }
 
 impl<'a> PlannedAssay<'a> {
     fn new(
-        NewAssay { name, kind, features, matrix }: NewAssay<'a>,
+        assay: NewAssay<'a>,
         attributes: Attributes,
         request: MatrixRequest,
         draft: &Draft,
         context: &Context,
+    ) -> Result<Self> {
+        let assay = Self::checked(assay, attributes, request, draft)?;
+        Ok(Self { plan: Some(MatrixPlan::new(assay.matrix, assay.request.clone(), context)?), ..assay })
+    }
+
+    /// An assay of a composite.
+    pub fn without_counts(
+        assay: NewAssay<'a>,
+        attributes: Attributes,
+        profile: Profile,
+        draft: &Draft,
+    ) -> Result<Self> {
+        Self::checked(assay, attributes, MatrixRequest { profile, ..Default::default() }, draft)
+    }
+
+    fn checked(
+        NewAssay { name, kind, features, matrix }: NewAssay<'a>,
+        attributes: Attributes,
+        request: MatrixRequest,
+        draft: &Draft,
     ) -> Result<Self> {
         let place = draft.store().location();
         check_assay_name(&name, place)?;
@@ -133,8 +167,8 @@ impl<'a> PlannedAssay<'a> {
         let transposed = is_rna_kind(&kind);
         let sets = if transposed { feature_sets(&features[1].read_all()?.values.into_text()) } else { Vec::new() };
         let feature_sets = sets.iter().map(|set| set.features.clone()).collect();
-        let plan = MatrixPlan::new(matrix, MatrixRequest { transposed, feature_sets, ..request }, context)?;
-        Ok(Self { name, kind, features, attributes, sets, matrix, plan })
+        let request = MatrixRequest { transposed, feature_sets, ..request };
+        Ok(Self { name, kind, features, attributes, sets, matrix, request, plan: None })
     }
 
     pub fn derived(
@@ -152,10 +186,13 @@ impl<'a> PlannedAssay<'a> {
 
     /// Writes all of it but its columns of the cell table.
     pub fn write(self, draft: &Draft, cell_ids: &ColumnSource, context: &Context) -> Result<(Written, Prepared)> {
-        let Self { name, mut features, mut attributes, sets, matrix, plan, .. } = self;
+        let Self { name, mut features, mut attributes, sets, matrix, request, plan, .. } = self;
         check_ids(matrix, 0, cell_ids)?;
-        let (is_rna, compressor) = (plan.request.transposed, plan.request.profile.for_counts());
-        let counts = write_matrices(draft, &name, matrix, plan, context)?;
+        let (is_rna, compressor) = (request.transposed, request.profile.for_counts());
+        let counts = match plan {
+            Some(plan) => write_matrices(draft, &name, matrix, plan, context)?,
+            None => write_summaries(draft, &name, matrix, &request, context)?,
+        };
         let prepared = Prepared::new(draft, &name, &sets, &features[0].read_all()?.values.into_text())?;
         attributes.extend(prepared.attributes(&counts.fingerprint, cell_ids, &features[0])?);
         attributes.insert(LAYOUT_ATTRIBUTE.into(), counts.layout.record());

@@ -102,13 +102,20 @@ pub fn add_assay(
     if let Some(kinds) = root.entry("assayTypes").or_insert(json!({})).as_object_mut() {
         kinds.insert(name.clone(), json!(kind));
     }
-    // A store may be kept private by its files.
-    let (made, failed) = (staged.path().join(&name), |error| Error::io("set the mode of", &place, error));
-    let mode = fs::metadata(folder.join(METADATA)).map_err(failed)?.permissions();
-    limit_access(folder, &made).map_err(failed)?;
+    let made = staged.path().join(&name);
+    limit_access(folder, &made).map_err(|error| Error::io("set the mode of", &place, error))?;
     table.commit(attributes)?;
-    store.root.store().publish(METADATA, stamp::seal(json!({"zarr_format": 3, "node_type": "group"}), root), true)?;
-    // File systems without modes may refuse to set one.
-    let _ = fs::set_permissions(folder.join(METADATA), mode);
+    replace_root(&store.root, root)?;
     staged.publish(&made).map(|()| written)
+}
+
+/// Gives the root of a local store other attributes. A store may be kept private by its files, so the mode stays.
+pub(super) fn replace_root(root: &Group, attributes: Attributes) -> Result<()> {
+    let place = root.place();
+    let file = local_path(Path::new(&place))?.join(METADATA);
+    let mode = fs::metadata(&file).map_err(|error| Error::io("open", &place, error))?.permissions();
+    root.store().publish(METADATA, stamp::seal(json!({"zarr_format": 3, "node_type": "group"}), attributes), true)?;
+    // File systems without modes may refuse to set one.
+    let _ = fs::set_permissions(file, mode);
+    Ok(())
 }

@@ -26,29 +26,38 @@
 //! # Ok::<(), cytearc_storage::Error>(())
 //! ```
 
+mod composite;
 mod create;
 mod extend;
 mod load;
 mod matrices;
+mod mount;
+mod part;
+mod places;
 mod plan;
 mod prepare;
 mod read;
 mod schedule;
 mod source;
+mod sources;
 mod store;
 mod stored_rows;
 mod stored_type;
 mod summaries;
 mod tiles;
 
+pub use composite::{MAPS, Member, compose};
 pub use create::{NewAssay, WriteOptions, create, derive};
 pub use extend::{add_assay, add_columns};
 pub use matrices::{Written, write_matrices};
+pub use part::{Part, Placed};
+pub use places::Places;
 pub use plan::{MatrixPlan, MatrixRequest};
 pub use prepare::{FEATURE_COLUMN_NAMES, FeatureSet, cell_column_names, feature_sets, percentage};
 pub use read::Selection;
-pub(crate) use read::{for_each_entry, whole_chunk};
+pub(crate) use read::{for_each_piece, whole_chunk};
 pub use source::{MemoryRows, RowSource, Slabs};
+pub use sources::{Source, forget_sources, relink, source_location};
 pub use store::{Assay, CountStore, is_rna_kind};
 pub use stored_rows::StoredRows;
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use cytearc_codecs::{Decoder, EntryReader};
 
-use super::Assay;
+use super::{Assay, Part, Places};
 use crate::parallel::Workers;
 use crate::zarr::{Array, Chunk, grid_points};
 use crate::{Context, Entries, Error, Result, SparseRows};
@@ -25,7 +25,8 @@ pub enum Selection<'a> {
 
 /// A selection along one axis, in stored order.
 enum Picks {
-    Run(Range<usize>),
+    /// Indices side by side, and the place of the first in the result.
+    Run(Range<usize>, u32),
     /// Each index with its place in the result.
     List(Vec<(usize, u32)>),
 }
@@ -33,8 +34,8 @@ enum Picks {
 impl Picks {
     fn new(selection: Selection, len: usize, what: &str, place: impl Fn() -> String) -> Result<Self> {
         let (picks, end) = match selection {
-            Selection::All => (Self::Run(0..len), len),
-            Selection::Range(range) => (Self::Run(range.clone()), range.end),
+            Selection::All => (Self::Run(0..len, 0), len),
+            Selection::Range(range) => (Self::Run(range.clone(), 0), range.end),
             Selection::List(indices) => {
                 let mut list: Vec<_> = indices.iter().copied().zip(0..).collect();
                 list.sort_unstable();
@@ -53,16 +54,30 @@ impl Picks {
 
     fn len(&self) -> usize {
         match self {
-            Self::Run(run) => run.len(),
+            Self::Run(run, _) => run.len(),
             Self::List(list) => list.len(),
         }
+    }
+
+    /// Those that are stored in a part whose axis lies at `places`, by their indices there.
+    fn stored(&self, places: &Places) -> Self {
+        if let (Self::Run(run, first), Some(held)) = (self, places.run()) {
+            let start = run.start.clamp(held.start, held.end);
+            let shared = start - held.start..run.end.clamp(start, held.end) - held.start;
+            return Self::Run(shared, first + start.saturating_sub(run.start) as u32);
+        }
+        let span = places.span();
+        let picks = self.within(span.clone()).into_iter();
+        let mut list: Vec<_> = picks.filter_map(|(at, place)| Some((places.stored(span.start + at)?, place))).collect();
+        list.sort_unstable();
+        Self::List(list)
     }
 
     /// The chunks of `size` that hold any pick.
     fn chunks(&self, size: usize) -> Vec<usize> {
         match self {
-            Self::Run(run) if run.is_empty() => Vec::new(),
-            Self::Run(run) => (run.start / size..run.end.div_ceil(size)).collect(),
+            Self::Run(run, _) if run.is_empty() => Vec::new(),
+            Self::Run(run, _) => (run.start / size..run.end.div_ceil(size)).collect(),
             Self::List(list) => list.chunk_by(|a, b| a.0 / size == b.0 / size).map(|group| group[0].0 / size).collect(),
         }
     }
@@ -70,8 +85,8 @@ impl Picks {
     /// The picks in `range`, counted from its start, each with its place in the result.
     fn within(&self, range: Range<usize>) -> Vec<(usize, u32)> {
         match self {
-            Self::Run(run) => (range.start.max(run.start)..range.end.min(run.end))
-                .map(|index| (index - range.start, (index - run.start) as u32))
+            Self::Run(run, first) => (range.start.max(run.start)..range.end.min(run.end))
+                .map(|index| (index - range.start, first + (index - run.start) as u32))
                 .collect(),
             Self::List(list) => list[list.partition_point(|pick| pick.0 < range.start)..]
                 .iter()
@@ -84,14 +99,14 @@ impl Picks {
 
 /// Every row of a chunk of a matrix, numbered as in the matrix.
 pub(crate) fn whole_chunk(array: &Array, chunk: &Chunk) -> Vec<(usize, u32)> {
-    Picks::Run(0..array.spec().shape[0]).within(array.spec().extent(0, chunk.at[0]))
+    Picks::Run(0..array.spec().shape[0], 0).within(array.spec().extent(0, chunk.at[0]))
 }
 
 /// Calls `visit` with the non-zero entries of some `rows` of a chunk of a matrix.
 ///
 /// Each row is its ascending index in the chunk and a label. `visit` gets that label, the entry's column
 /// in the chunk and its bit pattern. Padding is left out.
-pub(crate) fn for_each_entry(
+fn for_each_entry(
     array: &Array,
     scratch: &mut (Decoder, EntryReader),
     chunk: &Chunk,
@@ -107,7 +122,7 @@ pub(crate) fn for_each_entry(
 
 /// Like [`for_each_entry`], with all the entries that a row has in one block. `visit` gets the label, what
 /// to add to each place (wrapping) to make it a column in the chunk, the places and the bit patterns.
-pub(super) fn for_each_piece(
+pub(crate) fn for_each_piece(
     array: &Array,
     (decoder, reader): &mut (Decoder, EntryReader),
     chunk: &Chunk,
@@ -140,10 +155,10 @@ fn gather(array: &Array, rows: &Picks, columns: &Picks, threads: usize) -> Resul
         for chunk in stream {
             let chunk: Chunk = chunk?;
             let (rows, extent) = (rows.within(spec.extent(0, chunk.at[0])), spec.extent(1, chunk.at[1]));
-            if let Picks::Run(run) = columns {
+            if let Picks::Run(run, first) = columns {
                 for_each_entry(array, scratch, &chunk, &rows, |row, column, pattern| {
                     if run.contains(&(extent.start + column)) {
-                        entries.push((row, (extent.start + column - run.start) as u32, pattern));
+                        entries.push((row, first + (extent.start + column - run.start) as u32, pattern));
                     }
                 })?;
                 continue;
@@ -179,6 +194,27 @@ fn gather(array: &Array, rows: &Picks, columns: &Picks, threads: usize) -> Resul
     array.check_unchanged().map(|()| entries)
 }
 
+/// The picked entries of a part, from whichever orientation has less to decode for them.
+fn read_part(part: &Part, cells: &Picks, features: &Picks, context: &Context) -> Result<Entries> {
+    let cost = |array: &Array, rows: &Picks, columns: &Picks| {
+        let spec = array.spec();
+        rows.chunks(spec.chunks[0]).len() * columns.chunks(spec.chunks[1]).len() * spec.chunk_len()
+    };
+    if cells.len().min(features.len()) == 0 {
+        return Ok(Entries::new());
+    }
+    let transposed = part.transposed.as_deref();
+    let transposed = transposed.filter(|array| cost(array, features, cells) < cost(&part.counts, cells, features));
+    let each = transposed.unwrap_or(&part.counts).block_reader_bytes();
+    let threads = context.resources.workers_for(0, each, || format!("reading {}", part.counts.place()))?;
+    match transposed {
+        Some(array) => {
+            Ok(gather(array, features, cells, threads)?.into_iter().map(|(a, b, value)| (b, a, value)).collect())
+        }
+        None => gather(&part.counts, cells, features, threads),
+    }
+}
+
 impl Assay {
     /// The counts of these cells and features: a row for each cell, with columns numbered as selected.
     ///
@@ -186,21 +222,15 @@ impl Assay {
     pub fn read(&self, cells: Selection, features: Selection, context: &Context) -> Result<SparseRows> {
         let cells = Picks::new(cells, self.shape()[0], "cell", || self.group.place())?;
         let features = Picks::new(features, self.shape()[1], "feature", || self.group.place())?;
-        let cost = |array: &Array, rows: &Picks, columns: &Picks| {
-            let spec = array.spec();
-            rows.chunks(spec.chunks[0]).len() * columns.chunks(spec.chunks[1]).len() * spec.chunk_len()
-        };
-        let transposed = self.transposed.as_ref();
-        let transposed =
-            transposed.filter(|array| cost(array, &features, &cells) < cost(&self.counts, &cells, &features));
-        let each = transposed.unwrap_or(&self.counts).block_reader_bytes();
-        let threads = context.resources.workers_for(0, each, || format!("reading {}", self.group.place()))?;
-        let entries = match transposed {
-            Some(array) => {
-                gather(array, &features, &cells, threads)?.into_iter().map(|(a, b, value)| (b, a, value)).collect()
+        let mut entries = Entries::new();
+        for part in &self.parts {
+            let mut own = read_part(part, &cells.stored(&part.cells), &features.stored(&part.features), context)?;
+            if part.data_type() != self.data_type() {
+                let patterns: Vec<u64> = own.iter().map(|entry| entry.2).collect();
+                own.iter_mut().zip(&*part.widen(&patterns, self.data_type())).for_each(|(entry, wide)| entry.2 = *wide);
             }
-            None => gather(&self.counts, &cells, &features, threads)?,
-        };
+            if entries.is_empty() { entries = own } else { entries.extend(own) }
+        }
         let mut rows = SparseRows::default();
         rows.set_entries(cells.len(), self.data_type(), &entries);
         rows.canonicalise().expect("a stored matrix repeats no entry");

@@ -1,8 +1,11 @@
+use std::collections::HashMap;
 use std::path::Path;
 
 use cytearc_layout::{DataType, Policy};
 
-use super::LAYOUT_ATTRIBUTE;
+use super::part::Matrix;
+use super::sources::{Opener, Source};
+use super::{LAYOUT_ATTRIBUTE, Part, composite, mount};
 use crate::table::Table;
 use crate::zarr::{Array, Group};
 use crate::{Context, Error, Result, choices};
@@ -21,6 +24,12 @@ pub struct CountStore {
     pub root: Group,
     /// The table of cells, which all assays share.
     pub cells: Table,
+    /// The stores that hold its counts, if it is a mount or a composite.
+    pub sources: Vec<Source>,
+    /// Their locations, and those of their own sources.
+    pub(super) reach: Vec<String>,
+    /// The counts that they hold, by assay.
+    pub(super) elsewhere: HashMap<String, Matrix>,
     assays: Vec<Group>,
 }
 
@@ -34,17 +43,15 @@ pub struct Assay {
     pub group: Group,
     /// The table of its features.
     pub features: Table,
-    /// Cells by features.
-    pub counts: Array,
-    /// Features by cells, if it has that orientation.
-    pub transposed: Option<Array>,
-    data_type: DataType,
+    /// Its stored counts: one part or, in a composite, those of each source. A cell in none has no counts.
+    pub parts: Vec<Part>,
+    pub(super) matrix: Matrix,
 }
 
 impl CountStore {
     /// Opens the store in a local folder.
     pub fn open(path: impl AsRef<Path>, context: &Context) -> Result<Self> {
-        Self::new(Group::open_path(path, context)?)
+        Self::new(Group::open_path(path, context)?, context)
     }
 
     /// Whether `root` looks like a count store.
@@ -52,14 +59,18 @@ impl CountStore {
         Ok(root.attributes.contains_key("assayTypes") || root.find_group("cellData")?.is_some())
     }
 
-    /// Opens the store whose root this is.
-    pub fn new(root: Group) -> Result<Self> {
+    /// Opens the store whose root this is, with the sources of a mount or a composite, none of which may have changed.
+    pub fn new(root: Group, context: &Context) -> Result<Self> {
+        Self::reached_through(root, &[], context)
+    }
+
+    pub(super) fn reached_through(root: Group, chain: &[String], context: &Context) -> Result<Self> {
         let has = |name: &str| root.attributes.get(name).is_some_and(|value| !value.is_null() && *value != false);
+        let is_mounted_workspace =
+            root.attributes.get(mount::ATTRIBUTE).is_some_and(|own| own["workspace"].is_string());
         let refusal = if has("cytearc:import_source") && !has("cytearc:import_complete") {
             Some("CyteArc did not finish writing it: run that import or merge again")
-        } else if has("matrixSource") || has("composite") {
-            Some("it is a mount or a composite, whose counts are elsewhere: open its source instead")
-        } else if root.find_group("matrices")?.is_some() {
+        } else if root.find_group("matrices")?.is_some() || is_mounted_workspace {
             Some("it uses CyteArc workspaces, which are not supported: write it without one")
         } else if !Self::is_at(&root)? {
             Some("it is not a count store: make one with `cytearc-convert counts`")
@@ -76,7 +87,21 @@ impl CountStore {
             };
             assays.extend(root.find_group(&name)?.filter(is_assay));
         }
-        Ok(Self { cells: Table::open(root.group("cellData")?)?, root, assays })
+        let (cells, opener) = (Table::open(root.group("cellData")?)?, Opener { root: &root, chain, context });
+        let mut store = Self {
+            root: root.clone(),
+            cells,
+            sources: Vec::new(),
+            reach: Vec::new(),
+            elsewhere: HashMap::new(),
+            assays,
+        };
+        if has(mount::ATTRIBUTE) {
+            store.attach_mount(&root.attributes[mount::ATTRIBUTE], &opener)?;
+        } else if has(composite::ATTRIBUTE) {
+            store.attach_composite(&root.attributes[composite::ATTRIBUTE], &opener)?;
+        }
+        Ok(store)
     }
 
     /// The names of its assays, sorted.
@@ -106,54 +131,74 @@ impl CountStore {
         let features = Table::open(group.group("featureData")?)?;
         let shape = [self.cells.rows(), features.rows()];
 
-        let counts = group.array("counts")?.requiring_every_shard();
-        let data_type = counts.spec().element.data_type().unwrap_or_default();
-        let expected = counts.is_sealed() && is_rna_kind(kind);
-        let transposed = if expected { Some(group.array("countsT")?) } else { group.find_array("countsT")? };
-        let transposed = transposed.map(Array::requiring_every_shard);
-        for (array, shape) in [(&counts, shape)].into_iter().chain(transposed.iter().zip([[shape[1], shape[0]]])) {
-            if array.attributes.get("complete").is_none_or(|complete| *complete != true) {
-                return Err(Error::invalid(array.place(), "its writer did not finish: import the data again"));
-            }
-            if array.spec().shape != shape || array.spec().element.data_type() != Some(data_type) {
-                return Err(Error::damaged(array.place(), format!("it is not a {shape:?} matrix of {data_type}")));
-            }
+        // An assay that was made again in a mount has counts of its own.
+        let matrix = match self.elsewhere.get(name) {
+            Some(matrix) if group.find_array("counts")?.is_none() => matrix.clone(),
+            _ => Matrix::stored(group, kind, shape)?,
+        };
+        if matrix.shape != shape {
+            let problem = format!("its tables are of {shape:?} cells and features, and its counts {:?}", matrix.shape);
+            return Err(Error::damaged(group.place(), problem));
         }
-        let source = transposed.as_ref().and_then(|array| array.attributes.get("source_fingerprint"));
-        if source.is_some_and(|source| Some(source) != counts.attributes.get("content_fingerprint")) {
-            return Err(Error::damaged(group.place(), "countsT was made from other counts"));
-        }
-        Ok(Assay {
-            name: name.into(),
-            kind: kind.into(),
-            group: group.clone(),
-            features,
-            counts,
-            transposed,
-            data_type,
-        })
+        let parts = matrix.parts.clone();
+        Ok(Assay { name: name.into(), kind: kind.into(), group: group.clone(), features, parts, matrix })
     }
 }
 
 impl Assay {
     /// Cells and features.
     pub fn shape(&self) -> [usize; 2] {
-        [self.counts.spec().shape[0], self.counts.spec().shape[1]]
+        self.matrix.shape
     }
 
     /// The type of its counts.
     pub fn data_type(&self) -> DataType {
-        self.data_type
+        self.matrix.data_type
+    }
+
+    /// Where its counts are, for messages.
+    pub fn place(&self) -> String {
+        self.whole().map_or_else(|| self.group.place(), |part| part.counts.place())
+    }
+
+    /// The part that is the whole matrix as it stands, as in any store but a composite.
+    pub fn whole(&self) -> Option<&Part> {
+        let is_whole = |part: &&Part| {
+            [part.cells.run(), part.features.run()] == self.shape().map(|len| Some(0..len))
+                && part.data_type() == self.data_type()
+        };
+        self.parts.first().filter(is_whole)
+    }
+
+    /// The part that holds a cell, by its index, and the cell's row there.
+    pub fn locate(&self, cell: usize) -> Option<(usize, usize)> {
+        let begun = self.parts.partition_point(|part| part.cells.span().start <= cell);
+        (0..begun).rev().find_map(|at| Some((at, self.parts[at].cells.stored(cell)?)))
+    }
+
+    /// Whether all its counts are also stored by feature.
+    pub fn is_transposed(&self) -> bool {
+        self.parts.iter().all(|part| part.transposed.is_some())
+    }
+
+    /// The group `countSummaries`, if it has one. That of a mount is its source's.
+    pub fn summaries(&self) -> Result<Option<Group>> {
+        self.matrix.home.find_group("countSummaries")
+    }
+
+    /// One of its summaries, such as `rowSums`, if it is stored.
+    pub fn summary(&self, name: &str) -> Result<Option<Array>> {
+        self.matrix.home.find_array(&format!("countSummaries/{name}"))
     }
 
     /// The fingerprint of its counts, as it was recorded.
     pub fn fingerprint(&self) -> Option<&str> {
-        self.counts.attributes.get("content_fingerprint")?.as_str()
+        self.matrix.attributes.get("content_fingerprint")?.as_str()
     }
 
     /// The policy that it was written with.
     pub fn policy(&self) -> Option<Policy> {
-        let policy = &self.counts.attributes.get(LAYOUT_ATTRIBUTE)?["policy"];
+        let policy = &self.matrix.attributes.get(LAYOUT_ATTRIBUTE)?["policy"];
         Policy::new(policy["unitBytes"].as_u64()?, policy["chunkBytes"].as_u64()?).ok()
     }
 }

@@ -2,16 +2,16 @@
 
 use std::ops::Range;
 
-use cytearc_codecs::simd::{chosen, set_bits};
+use cytearc_codecs::simd::chosen;
 use cytearc_codecs::{Compressor, Decoder, EntryReader};
 use cytearc_layout::DataType;
 use fearless_simd::dispatch;
 
 use super::read::for_each_piece;
-use super::{Assay, RowSource};
+use super::{Assay, Part, RowSource};
 use crate::parallel::Workers;
 use crate::table::bands;
-use crate::{Context, Element, Result, SparseRows, with_element};
+use crate::{Context, Element, Result, RowSorter, SparseRows, with_element};
 
 const DROPPED: u32 = u32::MAX;
 
@@ -19,14 +19,70 @@ const DROPPED: u32 = u32::MAX;
 pub struct StoredRows<'a> {
     assay: &'a Assay,
     cells: Option<&'a [u32]>,
-    /// The new column of each feature, unless that is its own.
-    columns: Option<Vec<u32>>,
-    /// The chunks of a band that hold any feature that is kept.
-    across: Vec<usize>,
-    reorders: bool,
+    parts: Vec<PartColumns<'a>>,
     width: usize,
     /// The entries before each row, if they are known.
     starts: Vec<u64>,
+}
+
+/// A part of the assay, and where its features go.
+struct PartColumns<'a> {
+    part: &'a Part,
+    /// The new column of each stored feature, unless that is its own.
+    moved: Option<Vec<u32>>,
+    /// The chunks of a band that hold any feature that is kept.
+    across: Vec<usize>,
+    reorders: bool,
+}
+
+impl<'a> PartColumns<'a> {
+    /// `columns` has the new column of each feature of the assay, unless all keep theirs.
+    fn new(part: &'a Part, columns: Option<&[u32]>) -> Self {
+        let spec = part.counts.spec();
+        if columns.is_none() && part.features.run() == Some(0..spec.shape[1]) {
+            return Self { part, moved: None, across: (0..spec.grid()[1]).collect(), reorders: false };
+        }
+        let column = |feature: usize| columns.map_or(feature as u32, |columns| columns[feature]);
+        let moved: Vec<u32> = (0..spec.shape[1]).map(|own| part.features.place(own).map_or(DROPPED, column)).collect();
+        let is_kept = |column: &&u32| **column != DROPPED;
+        Self {
+            part,
+            across: (0..spec.grid()[1]).filter(|&at| moved[spec.extent(1, at)].iter().any(|c| is_kept(&c))).collect(),
+            reorders: !moved.iter().filter(is_kept).is_sorted(),
+            moved: Some(moved).filter(|moved| !moved.iter().copied().eq(0..spec.shape[1] as u32)),
+        }
+    }
+
+    /// Calls `visit` as [`for_each_piece`] does, for these ascending stored rows, and with stored columns.
+    #[inline(always)]
+    fn for_each_piece(
+        &self,
+        picks: &[(usize, u32)],
+        scratch: &mut (Decoder, EntryReader),
+        mut visit: impl FnMut(usize, u32, &[u32], &[u64]),
+    ) -> Result<()> {
+        let array = &*self.part.counts;
+        let (height, width) = (array.spec().chunks[0], array.spec().chunks[1]);
+        for picks in picks.chunk_by(|one, other| one.0 / height == other.0 / height) {
+            let within: Vec<_> = picks.iter().map(|&(cell, row)| (cell % height, row)).collect();
+            let (chunks, span) = (
+                self.across.iter().map(|&at| vec![picks[0].0 / height, at]),
+                within[0].0..within[within.len() - 1].0 + 1,
+            );
+            let chunks: Box<dyn Iterator<Item = _>> = match array.has_excerpts() && 2 * span.len() <= height {
+                true => Box::new(chunks.map(|at| array.excerpt(at, span.start * width..span.end * width))),
+                false => Box::new(array.stream(chunks)),
+            };
+            for chunk in chunks {
+                let chunk = chunk?;
+                let first = (chunk.at[1] * width) as u32;
+                for_each_piece(array, scratch, &chunk, &within, |row, shift, places, patterns| {
+                    visit(row as usize, shift.wrapping_add(first), places, patterns)
+                })?;
+            }
+        }
+        array.check_unchanged()
+    }
 }
 
 impl Assay {
@@ -55,27 +111,28 @@ impl Assay {
 }
 
 impl<'a> StoredRows<'a> {
-    fn new(assay: &'a Assay, cells: Option<&'a [u32]>, features: Option<&[Option<u32>]>) -> Result<Self> {
-        let (spec, [all, own]) = (assay.counts.spec(), assay.shape());
-        let mut columns = vec![DROPPED; own];
-        match features {
-            Some(features) => {
-                (0..).zip(features).for_each(|(to, from)| from.iter().for_each(|&from| columns[from as usize] = to))
-            }
-            None => (0..).zip(&mut columns).for_each(|(to, column)| *column = to),
-        }
-        let is_kept = |column: &&u32| **column != DROPPED;
-        let mut rows = Self {
-            assay,
-            cells,
-            across: (0..spec.grid()[1]).filter(|&at| columns[spec.extent(1, at)].iter().any(|c| is_kept(&c))).collect(),
-            reorders: !columns.iter().filter(is_kept).is_sorted(),
-            columns: Some(columns).filter(|columns| !columns.iter().copied().eq(0..own as u32)),
-            width: features.map_or(own, <[_]>::len),
-            starts: Vec::new(),
+    /// Rows whose numbers of entries are not known.
+    fn unindexed(assay: &'a Assay, cells: Option<&'a [u32]>, features: Option<&[Option<u32>]>) -> Self {
+        let own = assay.shape()[1];
+        let columns = features.map(|features| {
+            let mut columns = vec![DROPPED; own];
+            (0..).zip(features).for_each(|(to, from)| from.iter().for_each(|&from| columns[from as usize] = to));
+            columns
+        });
+        let is_wanted = |part: &&Part| {
+            let (span, before) =
+                (part.cells.span(), |cells: &[u32], end| cells.partition_point(|&own| (own as usize) < end));
+            cells.is_none_or(|cells| before(cells, span.start) < before(cells, span.end))
         };
+        let parts =
+            assay.parts.iter().filter(is_wanted).map(|part| PartColumns::new(part, columns.as_deref())).collect();
+        Self { assay, cells, parts, width: features.map_or(own, <[_]>::len), starts: Vec::new() }
+    }
+
+    fn new(assay: &'a Assay, cells: Option<&'a [u32]>, features: Option<&[Option<u32>]>) -> Result<Self> {
+        let (mut rows, all) = (Self::unindexed(assay, cells, features), assay.shape()[0]);
         // The count of positive values is that of all entries only where none can be negative.
-        let counted = assay.group.find_array("countSummaries/rowPositive")?;
+        let counted = assay.summary("rowPositive")?;
         if let Some(array) = counted.filter(|array| assay.data_type().is_unsigned() && array.spec().shape == [all]) {
             let mut starts = Vec::with_capacity(rows.shape()[0] + 1);
             starts.push(0);
@@ -92,7 +149,10 @@ impl<'a> StoredRows<'a> {
 
     /// The memory that it holds.
     pub fn bytes(&self) -> u64 {
-        (8 * self.starts.len() + 4 * self.columns.as_ref().map_or(0, Vec::len)) as u64
+        let part = |own: &PartColumns| {
+            4 * own.moved.as_ref().map_or(0, Vec::len) as u64 + own.part.cells.bytes() + own.part.features.bytes()
+        };
+        8 * self.starts.len() as u64 + self.parts.iter().map(part).sum::<u64>()
     }
 
     fn cell(&self, row: usize) -> usize {
@@ -106,31 +166,27 @@ impl<'a> StoredRows<'a> {
         }
     }
 
-    /// Calls `visit` as [`for_each_piece`] does, with rows counted from the first and columns of the assay.
+    /// Calls `visit` as [`for_each_piece`] does, with each piece's part, and with rows counted from the first.
     #[inline(always)]
-    fn for_each_piece(&self, rows: Range<usize>, mut visit: impl FnMut(usize, u32, &[u32], &[u64])) -> Result<()> {
-        let (array, mut scratch) = (&self.assay.counts, <(Decoder, EntryReader)>::default());
-        let (height, width) = (array.spec().chunks[0], array.spec().chunks[1]);
-        let picks: Vec<_> = rows.map(|row| self.cell(row)).zip(0..).collect();
-        for picks in picks.chunk_by(|one, other| one.0 / height == other.0 / height) {
-            let within: Vec<_> = picks.iter().map(|&(cell, row)| (cell % height, row)).collect();
-            let (chunks, span) = (
-                self.across.iter().map(|&at| vec![picks[0].0 / height, at]),
-                within[0].0..within[within.len() - 1].0 + 1,
-            );
-            let chunks: Box<dyn Iterator<Item = _>> = match array.has_excerpts() && 2 * span.len() <= height {
-                true => Box::new(chunks.map(|at| array.excerpt(at, span.start * width..span.end * width))),
-                false => Box::new(array.stream(chunks)),
-            };
-            for chunk in chunks {
-                let chunk = chunk?;
-                let first = (chunk.at[1] * width) as u32;
-                for_each_piece(array, &mut scratch, &chunk, &within, |row, shift, places, patterns| {
-                    visit(row as usize, shift.wrapping_add(first), places, patterns)
+    fn for_each_piece(
+        &self,
+        rows: Range<usize>,
+        mut visit: impl FnMut(&PartColumns, usize, u32, &[u32], &[u64]),
+    ) -> Result<()> {
+        let mut scratch = Default::default();
+        for own in &self.parts {
+            let (cells, span) = (&own.part.cells, own.part.cells.span());
+            let held = rows.start.max(self.rows_before(span.start))..rows.end.min(self.rows_before(span.end));
+            let mut picks: Vec<_> =
+                held.filter_map(|row| Some((cells.stored(self.cell(row))?, (row - rows.start) as u32))).collect();
+            picks.sort_unstable();
+            if !picks.is_empty() {
+                own.for_each_piece(&picks, &mut scratch, |row, shift, places, patterns| {
+                    visit(own, row, shift, places, patterns)
                 })?;
             }
         }
-        array.check_unchanged()
+        Ok(())
     }
 
     fn count_entries(&self, context: &Context) -> Result<Vec<u64>> {
@@ -144,7 +200,13 @@ impl<'a> StoredRows<'a> {
             std::iter::successors(first, next),
             |(), rows| {
                 let mut counts = vec![0; rows.len()];
-                self.for_each_piece(rows, |row, _, places, _| counts[row] += places.len() as u64).map(|()| counts)
+                self.for_each_piece(rows, |own, row, shift, places, _| {
+                    let kept = |moved: &Vec<u32>| {
+                        places.iter().filter(|place| moved[place.wrapping_add(shift) as usize] != DROPPED).count()
+                    };
+                    counts[row] += own.moved.as_ref().map_or(places.len(), kept) as u64;
+                })?;
+                Ok(counts)
             },
             |counts| {
                 counts.into_iter().for_each(|count| starts.push(starts[starts.len() - 1] + count));
@@ -162,13 +224,13 @@ impl<'a> StoredRows<'a> {
         // Shifted by one row, so that filling each row leaves the start of the next.
         out.indptr.clear();
         out.indptr.resize(rows.len() + 2, 0);
-        self.for_each_piece(rows, |row, shift, places, patterns| {
-            let start = columns.len();
+        self.for_each_piece(rows, |own, row, shift, places, patterns| {
+            let (start, patterns) = (columns.len(), own.part.widen(patterns, self.data_type()));
             dispatch!(chosen().1, _simd => {
                 columns.extend(places.iter().map(|place| place.wrapping_add(shift)));
                 values.extend(patterns.iter().map(|&pattern| T::from_pattern(pattern)));
             });
-            if let Some(moved) = &self.columns {
+            if let Some(moved) = &own.moved {
                 let kept = start + move_columns(moved, &mut columns[start..], &mut values[start..]);
                 columns.truncate(kept);
                 values.truncate(kept);
@@ -188,10 +250,17 @@ impl<'a> StoredRows<'a> {
             (out.indptr[row + 1], from) = (to + len, from + len);
         }
         out.indptr.pop();
-        if self.reorders {
-            sort_full_rows::<T>(out, self.width);
+        if self.reorders() {
+            let mut sorter = RowSorter::default();
+            for ends in out.indptr.windows(2) {
+                sorter.sort(&mut out.columns[ends[0]..ends[1]], &mut gathered[ends[0]..ends[1]], self.width);
+            }
         }
         Ok(())
+    }
+
+    fn reorders(&self) -> bool {
+        self.parts.iter().any(|part| part.reorders)
     }
 }
 
@@ -206,29 +275,9 @@ fn move_columns<T: Copy>(moved: &[u32], columns: &mut [u32], values: &mut [T]) -
     kept
 }
 
-/// Sorts rows through a bitmap of their columns, except those so sparse that comparing is faster.
-fn sort_full_rows<T: Element>(rows: &mut SparseRows, width: usize) {
-    let (mut marks, mut dense) = (vec![0u64; width.div_ceil(64)], vec![T::default(); width]);
-    let values = rows.values.as_mut_slice::<T>();
-    for ends in rows.indptr.windows(2).filter(|ends| 1024 * (ends[1] - ends[0]) >= width) {
-        for (&column, &value) in rows.columns[ends[0]..ends[1]].iter().zip(&values[ends[0]..ends[1]]) {
-            let column = column as usize;
-            marks[column / 64] |= 1 << (column % 64);
-            dense[column] = value;
-        }
-        let mut entry = ends[0];
-        for (at, word) in marks.iter_mut().enumerate() {
-            for column in set_bits(std::mem::take(word)).map(|bit| 64 * at + bit) {
-                (rows.columns[entry], values[entry]) = (column as u32, dense[column]);
-                entry += 1;
-            }
-        }
-    }
-}
-
 impl RowSource for StoredRows<'_> {
     fn place(&self) -> String {
-        self.assay.counts.place()
+        self.assay.place()
     }
 
     fn shape(&self) -> [usize; 2] {
@@ -250,14 +299,27 @@ impl RowSource for StoredRows<'_> {
     fn next_boundary(&self, row: usize) -> usize {
         // Blosc's blocks decode apart, so reading a tall chunk in parts repeats only its checksum.
         const PART_ROWS: usize = 2048;
-        let (counts, cell) = (&self.assay.counts, self.cell(row));
+        let cell = self.cell(row);
+        let Some((part, stored)) = self.assay.locate(cell) else { return row + 1 };
+        let Part { counts, cells, .. } = &self.assay.parts[part];
         let (band, encoding) = (counts.spec().chunks[0], counts.encoding());
         let in_blocks = encoding.is_some_and(|encoding| matches!(encoding.compressor, Compressor::Blosc { .. }));
-        let (start, part) = (cell - cell % band, if in_blocks { PART_ROWS } else { band });
-        self.rows_before(start + (cell + 1 - start).next_multiple_of(part).min(band))
+        let (start, step) = (stored - stored % band, if in_blocks && cells.ascends() { PART_ROWS } else { band });
+        let first = stored - (stored - start) % step;
+        let together = first..(first + step).min(start + band);
+        self.rows_before(match cells.run() {
+            Some(run) => run.end.min(run.start + together.end),
+            None => {
+                let following = cells.within(cell..cells.span().end).zip(cell..);
+                cell + following
+                    .take_while(|((stored, place), next)| place == next && together.contains(stored))
+                    .count()
+            }
+        })
     }
 
     fn reader_bytes(&self) -> u64 {
-        self.assay.counts.block_reader_bytes() + if self.reorders { 9 * self.width as u64 } else { 0 }
+        let reader = self.parts.iter().map(|own| own.part.counts.block_reader_bytes()).max().unwrap_or(0);
+        reader + if self.reorders() { RowSorter::<u64>::bytes(self.width) } else { 0 }
     }
 }

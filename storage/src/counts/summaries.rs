@@ -6,9 +6,11 @@ use cytearc_layout::fingerprint::{CountsHasher, feature_sums_key, row_digests};
 use cytearc_layout::{CountLayout, DataType};
 use serde_json::json;
 
+use super::{MatrixRequest, RowSource, Slabs, Written};
+use crate::parallel::Workers;
 use crate::table::column_appender;
 use crate::zarr::{Appender, Attributes, ElementType, attributes};
-use crate::{Draft, Element, Result, SparseRows, Values};
+use crate::{Context, Draft, Element, Result, SparseRows, Values, with_element};
 
 /// What some rows add.
 pub(super) struct RowSummary {
@@ -136,4 +138,35 @@ impl<'a> SummaryWriter<'a> {
         self.draft.write_group(&self.path, attributes(json!({"source_fingerprint": fingerprint})))?;
         Ok(fingerprint)
     }
+}
+
+/// Writes `countSummaries` alone into the group `assay`, for stored counts that stay where they are.
+pub(super) fn write_summaries(
+    draft: &Draft,
+    assay: &str,
+    source: &dyn RowSource,
+    request: &MatrixRequest,
+    context: &Context,
+) -> Result<Written> {
+    let (layout, mut entries) = (CountLayout::new(source.shape(), source.data_type(), request.policy), 0);
+    let ([cells, features], sets) = (layout.shape, &request.feature_sets);
+    let slabs = Slabs::new(source, 16 * features as u64, &context.holding(8 * features as u64))?;
+    let mut writer = SummaryWriter::new(draft, assay, &layout, sets)?;
+    let sets: Vec<_> = sets.iter().map(|set| Members::new(set)).collect();
+    context.progress.begin(&format!("summarising {assay}"), cells as u64);
+    Workers::new(slabs.workers).map(
+        slabs.rows.into_iter(),
+        |slab: &mut SparseRows, rows| {
+            source.read_rows(rows.clone(), slab)?;
+            slab.values = std::mem::take(&mut slab.values).cast(layout.data_type);
+            slab.canonicalise().expect("a stored matrix repeats no entry");
+            context.progress.advance(rows.len() as u64);
+            Ok((slab.columns.len(), with_element!(layout.data_type, T => RowSummary::new::<T>(slab, features, &sets))))
+        },
+        |(more, summary)| {
+            entries += more as u64;
+            writer.push(summary)
+        },
+    )?;
+    Ok(Written { layout, fingerprint: writer.finish()?, entries })
 }

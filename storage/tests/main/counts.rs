@@ -41,7 +41,7 @@ fn write(rows: &SparseRows, features: usize, options: WriteOptions, context: &Co
 }
 
 fn open(store: &Arc<dyn Store>) -> Assay {
-    CountStore::new(Group::open_root(store.clone()).unwrap()).unwrap().assay(None).unwrap()
+    CountStore::new(Group::open_root(store.clone()).unwrap(), &Context::new().unwrap()).unwrap().assay(None).unwrap()
 }
 
 fn options(unit: u64, chunk: u64) -> WriteOptions {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::container::{Container, encoded};
 use super::make_way;
 use crate::counts::with_missing;
-use crate::reshape::{as_labels, cast, missing_rows};
+use crate::reshape::{as_labels, missing_rows};
 
 const INDEX: &str = "_index";
 /// Text with more distinct values, or with more bytes in them, is not made a categorical.
@@ -102,8 +102,8 @@ fn typed_levels(levels: &[Value], data_type: Option<DataType>) -> Option<Values>
     Some(match data_type {
         None => Values::Text(all(levels, |level| level.as_str().map(String::from))?),
         Some(DataType::Bool) => Values::Numbers(Numbers::from_bools(&all(levels, Value::as_bool)?)),
-        Some(own) if own.is_float() => Values::Numbers(cast(Numbers::from_slice(&all(levels, Value::as_f64)?), own)),
-        Some(own) => Values::Numbers(cast(Numbers::from_slice(&all(levels, Value::as_i64)?), own)),
+        Some(own) if own.is_float() => Values::Numbers(Numbers::from_slice(&all(levels, Value::as_f64)?).cast(own)),
+        Some(own) => Values::Numbers(Numbers::from_slice(&all(levels, Value::as_i64)?).cast(own)),
     })
 }
 

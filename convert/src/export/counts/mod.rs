@@ -93,6 +93,7 @@ pub fn export_counts(input: &Path, output: &Path, options: &ExportOptions, conte
         (None, None) => CountFormat::MatrixMarket,
     };
     let (store, assay, run, cells) = open(input, options, context)?;
+    store.refuse_output(output)?;
     let matrix = assay.rows_of(cells.rows(), None, &context.holding(cells.bytes()))?;
     let context = context.holding(cells.bytes() + matrix.bytes());
     let obs = cell_columns(&store, &cells, run.as_ref(), format == CountFormat::MatrixMarket)?;

@@ -6,7 +6,8 @@ use cytearc_storage::counts::{Assay, RowSource, StoredRows};
 use cytearc_storage::{Context, DataType, Result, SparseRows};
 
 use super::features::Joined;
-use super::stack::{Stack, cast, wider};
+use super::stack::{Stack, wider};
+use crate::reshape::picks::Picks;
 
 pub(super) struct Stacked<'a> {
     /// `None` for an input that lacks the assay, whose cells are empty.
@@ -19,13 +20,20 @@ pub(super) struct Stacked<'a> {
 }
 
 impl<'a> Stacked<'a> {
-    pub fn new(assays: &'a [Option<Assay>], joined: &Joined, stack: &Stack, context: &Context) -> Result<Self> {
+    pub fn new(
+        assays: &'a [Option<Assay>],
+        picks: &'a [Picks],
+        joined: &Joined,
+        stack: &Stack,
+        context: &Context,
+    ) -> Result<Self> {
         let data_type = assays.iter().flatten().map(Assay::data_type).reduce(wider).unwrap_or_default();
         let mut stacked =
             Self { parts: vec![], stack: stack.clone(), entries: vec![0], width: joined.sources[0].len(), data_type };
         for (at, (assay, features)) in assays.iter().zip(&joined.sources).enumerate() {
             let context = context.holding(stacked.bytes());
-            let part = assay.as_ref().map(|assay| assay.rows_of(None, Some(features), &context)).transpose()?;
+            let part =
+                assay.as_ref().map(|assay| assay.rows_of(picks[at].rows(), Some(features), &context)).transpose()?;
             let entries = part.as_ref().map_or(0, |part| part.entries_before(stack.span(at).len()));
             stacked.entries.push(stacked.entries[at] + entries);
             stacked.parts.push(part);
@@ -73,7 +81,7 @@ impl RowSource for Stacked<'_> {
             self.parts[part].iter().try_for_each(|part| part.read_rows(rows.clone(), &mut own))?;
             out.indptr.extend(own.indptr[1..].iter().map(|end| out.columns.len() + end));
             out.columns.extend(own.columns);
-            out.values.extend_from_bytes(cast(own.values, self.data_type).bytes());
+            out.values.extend_from_bytes(own.values.cast(self.data_type).bytes());
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The cells of several count stores, one store after another, over their features joined by id.
 
+mod composite;
 mod features;
 mod matrix;
 mod stack;
@@ -9,17 +10,18 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
+pub use composite::{CompositeOptions, composite};
 use cytearc_layout::SettingError;
 use cytearc_storage::counts::{self, Assay, CountStore, NewAssay, Written};
 use cytearc_storage::table::ColumnSource;
-use cytearc_storage::zarr::{Array, attributes};
-use cytearc_storage::{Context, Error, Numbers, Result, Values, choices};
+use cytearc_storage::zarr::{Array, Attributes, attributes};
+use cytearc_storage::{Context, Draft, Error, Numbers, Result, Values, choices};
 use features::Joined;
 use matrix::Stacked;
 use serde_json::json;
 use stack::Stack;
-pub(crate) use stack::cast;
 
+use super::picks::Picks;
 use super::{Output, assay_names, carried_attributes, carried_cells, draft_from, membership_name, note_results};
 use crate::counts::embeddings::{self, Embedding};
 use crate::counts::ids::make_distinct;
@@ -71,61 +73,110 @@ pub fn merge(
     options: &MergeOptions,
     context: &Context,
 ) -> Result<Vec<(String, Written)>> {
-    let names = source_names(inputs, &options.names).map_err(|problem| Error::invalid(output.display(), problem))?;
+    let names = source_names(inputs, &options.names, 2).map_err(|problem| Error::invalid(output.display(), problem))?;
     let stores: Vec<_> = inputs.iter().map(|input| CountStore::open(input, context)).collect::<Result<_>>()?;
-    let stack = Stack::new(stores.iter().map(|store| store.cells.rows()));
-    let labels = assay_labels(&stores, &options.assays)?;
-
-    // For each assay, each input's own.
-    let (mut assays, mut joined, mut context) = (Vec::new(), Vec::new(), context.clone());
-    for label in &labels {
-        let open = |store: &CountStore| store.assay_names().any(|own| own == label).then(|| store.assay(Some(label)));
-        let parts = stores.iter().map(|store| open(store).transpose()).collect::<Result<Vec<Option<Assay>>>>()?;
-        let features = Joined::new(&parts, options.join, joined.is_empty(), &context)?;
-        context = context.holding(features.bytes);
-        joined.push(features);
-        assays.push(parts);
-    }
-    let mut tables = Vec::new();
-    for (at, store) in stores.iter().enumerate() {
-        let own = assays.iter().zip(&joined).filter_map(|(parts, joined)| Some((parts[at].as_ref()?, joined.is_whole)));
-        tables.push(carried_cells(store, &own.collect::<Vec<_>>())?);
-    }
-    for (label, parts) in labels.iter().zip(&assays) {
-        mark_measured(label, parts, &stores, &mut tables);
-    }
-    let mut cells = stack_cells(&stack, &names, &tables, options, &context)?;
-    context = context.holding(make_distinct(&mut cells, "cell", &context)?);
-
-    let Output { profile, policy, overwrite } = options.output;
-    let draft = draft_from(inputs, output, overwrite, &context)?;
-    stores.iter().try_for_each(note_results)?;
-    embeddings::write(shared_embeddings(&stores, &stack)?, stack.rows(), &draft, profile, &context)?;
-    let mut matrices = Vec::new();
-    for (parts, joined) in assays.iter().zip(&joined) {
-        let matrix = Stacked::new(parts, joined, &stack, &context)?;
-        context = context.holding(matrix.bytes());
-        matrices.push(matrix);
-    }
-    let derived = assays.iter().zip(&joined).zip(&matrices).filter_map(|((parts, joined), matrix)| {
-        let (first, features) = (parts.iter().flatten().next()?, joined.columns.clone());
-        Some((
-            NewAssay { name: first.name.clone(), kind: first.kind.clone(), features, matrix },
-            carried_attributes(first),
-        ))
-    });
-    Ok(labels.into_iter().zip(counts::derive(draft, cells, derived.collect(), profile, policy, &context)?).collect())
+    let picks = stores.iter().map(|store| Picks::all(store.cells.rows())).collect();
+    Merger::new(names, stores, picks, options, context)?.write(
+        inputs,
+        output,
+        options,
+        |draft, cells, assays, context| {
+            counts::derive(draft, cells, assays, options.output.profile, options.output.policy, context)
+        },
+    )
 }
 
-fn source_names(inputs: &[PathBuf], given: &[String]) -> std::result::Result<Vec<String>, String> {
+/// The inputs of a merge or a composite, with their features joined.
+struct Merger {
+    names: Vec<String>,
+    stores: Vec<CountStore>,
+    /// The cells that each gives.
+    picks: Vec<Picks>,
+    labels: Vec<String>,
+    /// For each assay, each input's own.
+    assays: Vec<Vec<Option<Assay>>>,
+    joined: Vec<Joined>,
+    /// What is left beside all that.
+    context: Context,
+}
+
+impl Merger {
+    fn new(
+        names: Vec<String>,
+        stores: Vec<CountStore>,
+        picks: Vec<Picks>,
+        options: &MergeOptions,
+        context: &Context,
+    ) -> Result<Self> {
+        let labels = assay_labels(&stores, &options.assays)?;
+        let (mut assays, mut joined) = (Vec::new(), Vec::new());
+        let mut context = context.holding(picks.iter().map(Picks::bytes).sum());
+        for label in &labels {
+            let open =
+                |store: &CountStore| store.assay_names().any(|own| own == label).then(|| store.assay(Some(label)));
+            let parts = stores.iter().map(|store| open(store).transpose()).collect::<Result<Vec<Option<Assay>>>>()?;
+            let features = Joined::new(&parts, options.join, joined.is_empty(), &context)?;
+            context = context.holding(features.bytes);
+            joined.push(features);
+            assays.push(parts);
+        }
+        Ok(Self { names, stores, picks, labels, assays, joined, context })
+    }
+
+    /// Starts the store at `output`, and has `finish` write its cell table and its assays.
+    fn write(
+        &self,
+        inputs: &[PathBuf],
+        output: &Path,
+        options: &MergeOptions,
+        finish: impl FnOnce(Draft, Vec<ColumnSource>, Vec<(NewAssay, Attributes)>, &Context) -> Result<Vec<Written>>,
+    ) -> Result<Vec<(String, Written)>> {
+        let Self { names, stores, picks, labels, assays, joined, context } = self;
+        stores.iter().try_for_each(|store| store.refuse_output(output))?;
+        let (stack, mut tables) = (Stack::new(picks.iter().map(Picks::len)), Vec::new());
+        for (at, store) in stores.iter().enumerate() {
+            let own =
+                assays.iter().zip(joined).filter_map(|(parts, joined)| Some((parts[at].as_ref()?, joined.is_whole)));
+            let columns = carried_cells(store, &own.collect::<Vec<_>>())?;
+            tables.push(columns.iter().map(|column| picks[at].column(column)).collect());
+        }
+        for (label, parts) in labels.iter().zip(assays) {
+            mark_measured(label, parts, picks, &mut tables);
+        }
+        let mut cells = stack_cells(&stack, names, &tables, options, context)?;
+        let mut context = context.holding(make_distinct(&mut cells, "cell", context)?);
+
+        let draft = draft_from(inputs, output, options.output.overwrite, &context)?;
+        stores.iter().try_for_each(note_results)?;
+        let shared = shared_embeddings(stores, picks, &stack)?;
+        embeddings::write(shared, stack.rows(), &draft, options.output.profile, &context)?;
+        let mut matrices = Vec::new();
+        for (parts, joined) in assays.iter().zip(joined) {
+            let matrix = Stacked::new(parts, picks, joined, &stack, &context)?;
+            context = context.holding(matrix.bytes());
+            matrices.push(matrix);
+        }
+        let derived = assays.iter().zip(joined).zip(&matrices).filter_map(|((parts, joined), matrix)| {
+            let (first, features) = (parts.iter().flatten().next()?, joined.columns.clone());
+            Some((
+                NewAssay { name: first.name.clone(), kind: first.kind.clone(), features, matrix },
+                carried_attributes(first),
+            ))
+        });
+        Ok(labels.iter().cloned().zip(finish(draft, cells, derived.collect(), &context)?).collect())
+    }
+}
+
+fn source_names(inputs: &[PathBuf], given: &[String], least: usize) -> std::result::Result<Vec<String>, String> {
     let stem = |input: &PathBuf| {
         let named = if input.file_name().is_some() { input.clone() } else { input.canonicalize().unwrap_or_default() };
         named.file_stem().unwrap_or_default().to_string_lossy().into_owned()
     };
     let names: Vec<String> = if given.is_empty() { inputs.iter().map(stem).collect() } else { given.into() };
     let mut seen = HashSet::new();
-    if inputs.len() < 2 {
-        Err("a merge needs two inputs or more, and then the store to create".into())
+    if inputs.len() < least {
+        let what = if least > 1 { "a merge needs two inputs" } else { "a composite needs one input" };
+        Err(format!("{what} or more, and then the store to create"))
     } else if names.len() != inputs.len() {
         Err(format!("{} names are given for {} inputs: give one for each in --names", names.len(), inputs.len()))
     } else if let Some(name) = names.iter().find(|name| name.is_empty() || !seen.insert(*name)) {
@@ -143,7 +194,8 @@ fn assay_labels(stores: &[CountStore], asked: &[String]) -> Result<Vec<String>> 
         return Err(Error::invalid("the inputs", format!("none has an assay '{name}': choose from {}", choices(all))));
     }
     let labels = if asked.is_empty() { all } else { asked.into() };
-    let is_shared = |name: &String| labels.contains(name) && each.iter().filter(|own| own.contains(name)).count() > 1;
+    let holders = |name: &String| each.iter().filter(|own| own.contains(name)).count();
+    let is_shared = |name: &String| labels.contains(name) && holders(name) >= stores.len().min(2);
     match stores.iter().zip(&each).find(|(_, own)| !own.iter().any(is_shared)) {
         Some((store, own)) => Err(Error::invalid(
             store.root.place(),
@@ -157,15 +209,15 @@ fn assay_labels(stores: &[CountStore], asked: &[String]) -> Result<Vec<String>> 
 }
 
 /// Where an assay did not measure every cell, gives each table the column that says which it did.
-fn mark_measured(label: &str, parts: &[Option<Assay>], stores: &[CountStore], tables: &mut [Vec<ColumnSource>]) {
+fn mark_measured(label: &str, parts: &[Option<Assay>], picks: &[Picks], tables: &mut [Vec<ColumnSource>]) {
     let name = membership_name(label);
     let is_marked = |table: &Vec<ColumnSource>| table.iter().any(|column| column.name == name);
     if parts.iter().all(Option::is_some) && !tables.iter().any(is_marked) {
         return;
     }
-    for ((table, store), part) in tables.iter_mut().zip(stores).zip(parts).filter(|((table, _), _)| !is_marked(table)) {
+    for ((table, picks), part) in tables.iter_mut().zip(picks).zip(parts).filter(|((table, _), _)| !is_marked(table)) {
         let measured = part.is_some();
-        let mut column = ColumnSource::new(&name, store.cells.rows(), move |rows| {
+        let mut column = ColumnSource::new(&name, picks.len(), move |rows| {
             Ok(Values::Numbers(Numbers::from_bools(&vec![measured; rows.len()])).into())
         });
         column.attributes = attributes(json!({"role": "assay_membership", "assay": label}));
@@ -217,7 +269,7 @@ fn stack_cells(
 }
 
 /// The embeddings that every input has, in one width and type.
-fn shared_embeddings(stores: &[CountStore], stack: &Stack) -> Result<Vec<Embedding>> {
+fn shared_embeddings(stores: &[CountStore], picks: &[Picks], stack: &Stack) -> Result<Vec<Embedding>> {
     let mut each: Vec<Vec<(String, Array)>> = stores.iter().map(embeddings::stored).collect::<Result<_>>()?;
     let names: BTreeSet<String> = each.iter().flatten().map(|(name, _)| name.clone()).collect();
     let mut shared = Vec::new();
@@ -229,12 +281,12 @@ fn shared_embeddings(stores: &[CountStore], stack: &Stack) -> Result<Vec<Embeddi
             log::info!("left out the embedding '{name}', which the inputs do not all have in one form");
             continue;
         }
-        let stack = stack.clone();
+        let (stack, picks) = (stack.clone(), picks.to_vec());
         shared.extend(Embedding::like(&name, &arrays.clone()[0], move |rows| {
             let (spec, mut done) = (arrays[0].spec(), 0);
             let mut values = Values::blank(spec.element.data_type(), rows.len() * spec.shape[1]);
             for (part, own) in stack.parts(rows) {
-                let part = arrays[part].read_rows(own)?;
+                let part = picks[part].read(&arrays[part], own)?;
                 values.copy_from(&part, 0..part.len(), done);
                 done += part.len();
             }

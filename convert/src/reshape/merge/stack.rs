@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cytearc_storage::table::{Column, ColumnSource};
-use cytearc_storage::values::f16;
 use cytearc_storage::zarr::{Attributes, attributes};
-use cytearc_storage::{DataType, Element, Numbers, Result, Values, with_element};
+use cytearc_storage::{DataType, Result, Values};
 use serde_json::{Value, json};
 
 use crate::counts::with_missing;
@@ -105,23 +104,10 @@ pub(super) fn wider(one: DataType, other: DataType) -> DataType {
     types.into_iter().find(|&wide| holds(wide, one) && holds(wide, other)).unwrap_or(F64)
 }
 
-/// `numbers` in a type that is [`wider`].
-pub(crate) fn cast(numbers: Numbers, data_type: DataType) -> Numbers {
-    match data_type {
-        _ if data_type == numbers.data_type() => numbers,
-        DataType::F16 => Numbers::from_slice(&numbers.to_f64().into_iter().map(f16::from_f64).collect::<Vec<_>>()),
-        DataType::F32 => Numbers::from_slice(&numbers.to_f64().into_iter().map(|own| own as f32).collect::<Vec<_>>()),
-        DataType::F64 => Numbers::from_slice(&numbers.to_f64()),
-        _ => with_element!(data_type, T => {
-            Numbers::from_slice(&numbers.to_i64().into_iter().map(|own| T::from_pattern(own as u64)).collect::<Vec<_>>())
-        }),
-    }
-}
-
 pub(super) fn cast_column(column: Column, data_type: Option<DataType>) -> Column {
     match (column.values, data_type) {
         (Values::Numbers(numbers), Some(data_type)) => {
-            Column { values: Values::Numbers(cast(numbers, data_type)), missing: column.missing }
+            Column { values: Values::Numbers(numbers.cast(data_type)), missing: column.missing }
         }
         (values, _) => crate::reshape::as_labels(Column { values, missing: column.missing }),
     }
