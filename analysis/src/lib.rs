@@ -12,3 +12,13 @@ pub mod rna;
 
 pub use describe::describe;
 pub use qc::Qc;
+
+use cytearc_storage::Context;
+use cytearc_storage::cluster::{Answer, Request};
+
+/// Runs a task that an analysis has handed to a cluster.
+pub fn answer(request: &Request, context: &Context) -> Answer {
+    [popgen::spread::answer, rna::answer, cytearc_compute::answer]
+        .into_iter()
+        .find_map(|answer| answer(request, context))
+}

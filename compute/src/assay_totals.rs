@@ -1,9 +1,13 @@
 //! The totals of an assay, whatever parts it is made of.
 
+use std::ops::Range;
+
+use cytearc_storage::cluster::{Answer, Crew, Job, Request};
 use cytearc_storage::counts::{Assay, Part, RowSource, Slabs};
 use cytearc_storage::parallel::Workers;
-use cytearc_storage::zarr::{ArraySpec, ElementType};
+use cytearc_storage::zarr::{Array, ArrayAddress, ArraySpec, ElementType};
 use cytearc_storage::{Context, Result, SparseRows};
+use serde::{Deserialize, Serialize};
 
 use crate::{ColumnTotals, Kernel, Scan, Totaller, Totals};
 
@@ -34,16 +38,62 @@ pub fn total_assay(
             set.sort_unstable();
             set
         };
-        let (kernel, first) = (Totaller::new(counts.spec(), sets.iter().map(stored).collect()), rows.span().start);
-        let scan =
-            Scan { array: counts, rows: &[0..rows.count()], kernel: &kernel, purpose: PURPOSE, finish_bytes: (0, 0) };
+        let (sets, first) = (sets.iter().map(stored).collect(), rows.span().start);
         let placed = |totals: Totals| {
             columns.merge_placed(&totals.columns, features);
             cells(Totals { rows: first + totals.rows.start..first + totals.rows.end, ..totals })
         };
-        scan.run(&context, |(), totals| Ok(totals), placed)?;
+        total_array(counts, sets, &context, placed)?;
     }
     Ok(columns)
+}
+
+/// The totals of an array, with these sets of its columns, as a cluster's job.
+#[derive(Serialize, Deserialize)]
+struct Totalling(ArrayAddress, Vec<Vec<u32>>);
+
+impl Job for Totalling {
+    type Task = Range<usize>;
+    type Output = Totals;
+}
+
+fn scan(
+    array: &Array,
+    kernel: &Totaller,
+    rows: Range<usize>,
+    context: &Context,
+    merge: impl FnMut(Totals) -> Result<()> + Send,
+) -> Result<()> {
+    let scan = Scan { array, rows: &[rows], kernel, purpose: PURPOSE, finish_bytes: (0, 0) };
+    scan.run(context, |(), totals| Ok(totals), merge)
+}
+
+fn total_array(
+    array: &Array,
+    sets: Vec<Vec<u32>>,
+    context: &Context,
+    merge: impl FnMut(Totals) -> Result<()> + Send,
+) -> Result<()> {
+    let (spec, kernel) = (array.spec(), Totaller::new(array.spec(), sets));
+    let Some((crew, address)) = Crew::with(context, &array.place(), || Ok(array.address()))? else {
+        return scan(array, &kernel, 0..spec.shape[0], context, merge);
+    };
+    let shares = crew.shares(spec.shape[0], spec.chunks[0], kernel.partial_bytes(spec.shape[0]));
+    crew.run(PURPOSE, &Totalling(address, kernel.sets), shares, merge)?;
+    array.check_unchanged()
+}
+
+pub(crate) fn answer(request: &Request, context: &Context) -> Answer {
+    request.answer(|Totalling(address, sets), rows: Range<usize>| {
+        let array = address.open(context)?;
+        let kernel = Totaller::new(array.spec(), sets);
+        let (mut all, held) = (kernel.begin(rows.start..rows.start), 2 * kernel.partial_bytes(rows.len()));
+        scan(&array, &kernel, rows, &context.holding(held), |totals| {
+            all.append(totals);
+            Ok(())
+        })?;
+        Ok(all)
+    })
 }
 
 /// Whether the totals of each part, from its bit planes, are those of its cells in the assay.
@@ -71,7 +121,7 @@ fn total_rows(
     }
     let slabs = Slabs::new(&source, 4 * whole.partial_bytes(0), &context.holding(source.bytes()))?;
     context.progress.begin(PURPOSE, cells as u64);
-    let total = |slab: &mut SparseRows, rows: std::ops::Range<usize>| {
+    let total = |slab: &mut SparseRows, rows: Range<usize>| {
         source.read_rows(rows.clone(), slab)?;
         context.progress.advance(rows.len() as u64);
         let (mut totals, values) = (whole.begin(rows), slab.values.to_f64());

@@ -1,6 +1,7 @@
 //! Which haplotypes are identical over some sites, found by splitting classes and never by hashing.
 
 use cytearc_codecs::simd::set_bits;
+use serde::{Deserialize, Serialize};
 
 use crate::Haplotypes;
 use crate::pairs::count_bits;
@@ -9,7 +10,7 @@ use crate::pairs::count_bits;
 const WAITING: usize = 32;
 
 /// The classes of identical haplotypes. A missing call counts as one more allele.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Classes {
     /// Each bit's class, numbered from 0. None at all stand for a single class.
     labels: Vec<u32>,

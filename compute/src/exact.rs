@@ -1,7 +1,9 @@
+use serde::{Deserialize, Serialize};
+
 /// A sum of floats with no rounding until the end, and so the same in any order.
 ///
 /// It is Shewchuk's expansion: parts that do not overlap, smallest first.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ExactSum {
     parts: Vec<f64>,
 }

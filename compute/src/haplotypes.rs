@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 /// Some haplotypes: the first alleles of some samples, and the second alleles of some.
 ///
 /// A row of them is two runs of whole words, one for each of the two lists, with a bit for each sample in it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HaplotypeSet {
     /// The ascending samples that give their first allele, and those that give their second.
     pub samples: [Vec<usize>; 2],

@@ -34,3 +34,11 @@ pub use math::ln_1p;
 pub use projection::{Draw, Projection};
 pub use scan::{Scan, Shape};
 pub use totals::{ColumnTotals, Totaller, Totals};
+
+use cytearc_storage::Context;
+use cytearc_storage::cluster::{Answer, Request};
+
+/// Runs a task that one of its passes has handed to a cluster.
+pub fn answer(request: &Request, context: &Context) -> Answer {
+    assay_totals::answer(request, context).or_else(|| sparse::spread::answer(request, context))
+}

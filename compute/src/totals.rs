@@ -8,6 +8,7 @@ use cytearc_storage::counts::Places;
 use cytearc_storage::zarr::ArraySpec;
 use cytearc_storage::{DataType, Element, with_element};
 use fearless_simd::{dispatch, prelude::*, u8x64};
+use serde::{Deserialize, Serialize};
 
 use crate::kernel::rows_in;
 use crate::{ExactSum, Kernel};
@@ -22,7 +23,7 @@ pub struct Totaller {
 }
 
 /// The totals of some rows.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Totals {
     /// The rows.
     pub rows: Range<usize>,
@@ -37,7 +38,7 @@ pub struct Totals {
 }
 
 /// Totals by column, which merge exactly.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ColumnTotals {
     /// Each column's number of positive values.
     pub positive: Vec<u32>,
@@ -45,6 +46,17 @@ pub struct ColumnTotals {
     pub(crate) whole: Vec<u64>,
     /// The sums of all other types.
     pub(crate) exact: Vec<ExactSum>,
+}
+
+impl Totals {
+    /// Adds the rows that follow.
+    pub(crate) fn append(&mut self, more: Self) {
+        self.rows.end = more.rows.end;
+        self.sums.extend(more.sums);
+        self.positive.extend(more.positive);
+        self.set_sums.iter_mut().zip(more.set_sums).for_each(|(all, more)| all.extend(more));
+        self.columns.merge(&more.columns);
+    }
 }
 
 impl ColumnTotals {

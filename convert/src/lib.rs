@@ -10,10 +10,23 @@ mod tree;
 pub mod variants;
 mod zip;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use cytearc_storage::cluster::{Answer, Request};
 use cytearc_storage::io::local_path;
-use cytearc_storage::{Error, Result};
+use cytearc_storage::{Context, Error, Result};
+
+/// Runs a task that an import has handed to a cluster.
+pub fn answer(request: &Request, context: &Context) -> Answer {
+    variants::spread::answer(request, context).or_else(|| counts::address::answer(request, context))
+}
+
+/// Where another process finds an input, unless it is a pipe.
+fn shared_location(input: &Path) -> Option<PathBuf> {
+    let Ok(path) = local_path(input) else { return Some(input.into()) };
+    let is_own = path == Path::new("-") || ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|own| path.starts_with(own));
+    std::path::absolute(path).ok().filter(|path| !is_own && (path.is_file() || path.is_dir()))
+}
 
 /// Refuses an input that replacing the output would delete.
 fn refuse_input_inside(input: &Path, output: &Path) -> Result<()> {

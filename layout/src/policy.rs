@@ -1,9 +1,11 @@
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::SettingError;
 
 /// The two sizes, in decoded bytes, from which a count matrix's chunks and shards follow.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     unit_bytes: u64,
     chunk_bytes: u64,

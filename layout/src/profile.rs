@@ -2,11 +2,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use cytearc_codecs::Compressor;
+use serde::{Deserialize, Serialize};
 
 use crate::{SettingError, from_environment};
 
 /// The trade between speed and size with which a store is written.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub enum Profile {
     /// LZ4: the fastest to read and write.
     #[default]

@@ -17,6 +17,8 @@ class LimitOptions(TypedDict, total=False):
     tmp_dir: Location | None
     storage_options: Mapping[str, object] | None
     local_cache: Location | None
+    # A `distributed.Client`, among whose workers the long passes are shared.
+    client: Any
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,15 @@ class Limits:
     tmp_dir: Location | None = None
     storage_options: dict[str, str] = field(default_factory=dict, repr=False, hash=False)
     local_cache: Location | None = None
+    client: Any = field(default=None, hash=False)
+
+    @property
+    def carrier(self) -> object:
+        if self.client is None:
+            return None
+        from ._dask import Carrier
+
+        return Carrier(self.client, self)
 
     @classmethod
     def of(cls, **options: Unpack[LimitOptions]) -> "Limits":

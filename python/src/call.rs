@@ -11,6 +11,7 @@ use std::time::Duration;
 use cytearc_storage::{Context, Progress, Result};
 use pyo3::prelude::*;
 
+use crate::cluster::Carrier;
 use crate::errors::exception;
 use crate::logs;
 
@@ -28,6 +29,7 @@ pub struct Limits {
     tmp_dir: Option<PathBuf>,
     storage_options: BTreeMap<String, String>,
     local_cache: Option<PathBuf>,
+    carrier: Option<Carrier>,
 }
 
 impl Limits {
@@ -37,6 +39,7 @@ impl Limits {
         context.resources.tmp_dir = self.tmp_dir.clone().unwrap_or(context.resources.tmp_dir);
         context.storage_options.0 = self.storage_options.clone();
         context.local_cache = self.local_cache.clone();
+        context.cluster = self.carrier.clone().map(|carrier| Arc::new(carrier) as _);
         Ok(Context { device: self.device.parse()?, ..context })
     }
 

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod call;
+mod cluster;
 mod errors;
 mod import;
 mod logs;
@@ -26,6 +27,7 @@ use functions;
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    cluster::register(module)?;
     popgen::register(module)?;
     import::register(module)?;
     pipeline::register(module)?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cytearc_layout::{Resources, SettingError, from_environment};
 
 use crate::Result;
+use crate::cluster::Cluster;
 use crate::io::{IoMode, StorageOptions};
 
 /// Where long operations say how far they are. The library itself never prints.
@@ -64,6 +65,8 @@ pub struct Context {
     pub band_rows: Option<usize>,
     /// The bands whose reads each thread of a scan starts ahead of the one that it works on.
     pub prefetch: usize,
+    /// The workers among which long passes are shared, if this process is not to do them alone.
+    pub cluster: Option<Arc<dyn Cluster>>,
     /// Where progress is reported.
     pub progress: Arc<dyn Progress>,
 }
@@ -85,6 +88,7 @@ impl Context {
             device: Device::Auto,
             band_rows: None,
             prefetch: 1,
+            cluster: None,
             progress: Arc::new(()),
         })
     }

@@ -1,5 +1,7 @@
 //! The commit protocol: claim a place, write objects there in any order, publish one object last.
 
+mod sharing;
+
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
@@ -8,6 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use rustix::fs::{CWD, RenameFlags};
 use serde_json::json;
+pub use sharing::{Invitation, Packer, Parcel};
 
 use crate::access::{keep_access, limit_access};
 use crate::io::{Bytes, LocalStore, Store, is_at, join, local_path, sync};
@@ -31,6 +34,8 @@ pub struct Draft {
     claim: Option<Claim>,
     replaces: Option<PathBuf>,
     committed: bool,
+    /// Whether another process owns it, and so cleans up.
+    is_guest: bool,
 }
 
 impl Draft {
@@ -60,6 +65,7 @@ impl Draft {
             claim: Some(claim),
             replaces,
             committed: false,
+            is_guest: false,
         })
     }
 
@@ -77,6 +83,7 @@ impl Draft {
             claim: None,
             replaces: None,
             committed: false,
+            is_guest: false,
         };
         let listing = draft.store.list("")?;
         if listing.objects.len() + listing.folders.len() > 1 { Err(Error::Exists { place }) } else { Ok(draft) }
@@ -153,7 +160,7 @@ impl Draft {
 impl Drop for Draft {
     fn drop(&mut self) {
         // A local claim cleans up by itself.
-        if self.claim.is_none() {
+        if self.claim.is_none() && !self.is_guest {
             for name in lock(&self.names).iter().filter(|_| !self.committed) {
                 let _ = self.store.remove(name);
             }

@@ -10,6 +10,7 @@
 //! | stream an array as blocks of bit planes | the example below |
 //! | keep and reuse results, open a run | [`results`] |
 //! | give a zarrs program this I/O | [`io::ZarrsStore`] |
+//! | share a pass among machines | [`cluster`] |
 //! | write anything whole or not at all | [`Draft`] |
 //!
 //! ```
@@ -42,6 +43,7 @@
 //! ```
 
 mod access;
+pub mod cluster;
 pub mod collection;
 mod context;
 pub mod counts;
@@ -63,7 +65,7 @@ pub use access::keep_access;
 pub use context::{Context, Device, Progress};
 pub use cytearc_codecs as codecs;
 pub use cytearc_layout::{self as layout, DataType, Policy, Profile};
-pub use draft::Draft;
+pub use draft::{Draft, Invitation, Packer, Parcel};
 pub use error::{Error, Result, choices};
 pub use sparse::{Entries, RowSorter, SparseRows};
 pub use staged::Staged;

@@ -115,6 +115,12 @@ impl<T: Pod> Buckets<T> {
             .map_err(|error| Error::io("read", "a spill file", error))
     }
 
+    /// Its offsets and all its items, which are read into `buffer` if they were spilled.
+    pub fn all<'a>(&'a self, buffer: &'a mut Vec<T>) -> Result<(&'a [u32], &'a [T])> {
+        self.load(0..self.offsets.len() - 1, buffer)?;
+        Ok((&self.offsets, if let Home::Memory { items, .. } = &self.home { items } else { buffer }))
+    }
+
     /// The items of one of the buckets that were `loaded` with `buffer`.
     pub fn get<'a>(&'a self, bucket: usize, loaded: &Range<usize>, buffer: &'a [T]) -> &'a [T] {
         let span = self.span(bucket..bucket + 1);

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use cytearc_storage::layout::{OverBudget, Resources};
 use cytearc_storage::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 /// The intervals from one mark to the next, which a search decodes.
 const MARK_EVERY: usize = 64;
@@ -13,7 +14,7 @@ const LEAST_LATE: usize = 1 << 12;
 const CONTIG_BYTES: usize = 400;
 
 /// The bases at which variants could have been called. Others count in no window.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Accessible {
     /// Where they came from, for messages.
     pub(super) place: String,
@@ -29,7 +30,7 @@ pub struct AccessibleBuilder {
 }
 
 /// The intervals of one contig, in a few bytes each.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Intervals {
     /// For intervals that ascend and do not touch, the gap before each and its length, in LEB128.
     packed: Vec<u8>,
@@ -43,7 +44,7 @@ pub(super) struct Intervals {
 }
 
 /// A place between two packed intervals, from which the later ones can be decoded.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 struct Mark {
     offset: usize,
     /// The end of the interval before it, and the bases in all of those.

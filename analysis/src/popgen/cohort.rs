@@ -7,7 +7,9 @@ use cytearc_compute::HaplotypeSet;
 use cytearc_storage::codecs::Decoder;
 use cytearc_storage::layout::{ByteSize, OverBudget, SettingError};
 use cytearc_storage::vcz::{Population, Region, Span, VariantIndex, Vcz};
+use cytearc_storage::zarr::ArrayAddress;
 use cytearc_storage::{Context, Error, Result, choices};
+use serde::{Deserialize, Serialize};
 
 use super::Accessible;
 use super::accessible::{Intervals, MASK_REMEDY};
@@ -82,6 +84,8 @@ pub struct Cohort<'a> {
     pub(super) spans: Vec<Span>,
     pub(super) accessible: Option<Accessible>,
     pub(super) fields: SiteFields,
+    /// The `pass_only` and `ancestral` that those were opened with.
+    field_choice: (bool, Option<String>),
     pub(super) streaming: Streaming,
     pub(super) band_rows: Option<usize>,
 }
@@ -115,6 +119,7 @@ impl<'a> Cohort<'a> {
             spans: Vec::new(),
             accessible,
             fields: SiteFields::new(vcz, selection.pass_only, selection.ancestral.as_deref())?,
+            field_choice: (selection.pass_only, selection.ancestral),
             streaming,
             band_rows: None,
         };
@@ -261,6 +266,62 @@ impl<'a> Cohort<'a> {
             log::warn!("the mask has no interval on {}, so nothing there is accessible", choices(absent));
         }
         Ok(())
+    }
+}
+
+/// A cohort as it travels to a worker, which need not check or locate it again.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SentCohort {
+    calls: ArrayAddress,
+    names: Vec<String>,
+    sets: Vec<HaplotypeSet>,
+    everyone: Option<HaplotypeSet>,
+    complete_only: bool,
+    spans: Vec<Span>,
+    accessible: Option<Accessible>,
+    field_choice: (bool, Option<String>),
+    band_rows: Option<usize>,
+}
+
+impl Cohort<'_> {
+    /// `None` if no other process can open its store.
+    pub(super) fn sent(&self) -> Result<Option<SentCohort>> {
+        Ok(self.vcz.calls()?.address().filter(|_| self.vcz.root.path().is_empty()).map(|calls| SentCohort {
+            calls,
+            names: self.populations.iter().map(|population| population.name.clone()).collect(),
+            sets: self.sets.clone(),
+            everyone: self.everyone.clone(),
+            complete_only: self.complete_only,
+            spans: self.spans.clone(),
+            accessible: self.accessible.clone(),
+            field_choice: self.field_choice.clone(),
+            band_rows: self.band_rows,
+        }))
+    }
+}
+
+impl SentCohort {
+    pub fn open<T>(self, context: &Context, work: impl FnOnce(&Cohort) -> Result<T>) -> Result<T> {
+        let Self { calls, names, sets, everyone, complete_only, spans, accessible, field_choice, band_rows } = self;
+        let vcz = &Vcz::open(&calls.store, context)?;
+        if vcz.calls()?.address() != Some(calls) {
+            return Err(Error::Changed { place: vcz.root.place() });
+        }
+        work(&Cohort {
+            vcz,
+            populations: (names.into_iter().zip(&sets))
+                .map(|(name, set)| Population { name, samples: set.individuals() })
+                .collect(),
+            sets,
+            everyone,
+            complete_only,
+            spans,
+            accessible,
+            fields: SiteFields::new(vcz, field_choice.0, field_choice.1.as_deref())?,
+            field_choice,
+            streaming: Streaming::Always,
+            band_rows,
+        })
     }
 }
 

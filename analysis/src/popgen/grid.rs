@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use cytearc_storage::Result;
+use serde::{Deserialize, Serialize};
 
 use super::sums::Sums;
 
@@ -30,6 +31,7 @@ impl Grid {
 }
 
 /// Consecutive sites of one span that lie in the same windows.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Segment {
     pub span: usize,
     pub windows: Range<u64>,

@@ -34,6 +34,7 @@ mod relatedness;
 mod report;
 mod scan;
 mod spectrum;
+pub(crate) mod spread;
 mod statistic;
 mod sums;
 mod tally;

@@ -9,6 +9,7 @@ use cytearc_storage::layout::{ByteSize, OverBudget};
 use cytearc_storage::vcz::CarrierIndex;
 use cytearc_storage::zarr::{Array, Cursor};
 use cytearc_storage::{Context, Device, Error, Result};
+use serde::{Deserialize, Serialize};
 
 use super::{Cohort, Streaming};
 
@@ -72,16 +73,25 @@ pub(super) struct Band {
 const LEFT_OUT: [&str; 4] =
     ["lie outside the mask", "failed a filter", "have a missing call", "have no known ancestral allele"];
 
+/// The sites that are each of [`LEFT_OUT`].
+#[derive(Default, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct LeftOut([usize; LEFT_OUT.len()]);
+
+impl LeftOut {
+    pub fn add(&mut self, other: Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(all, own)| *all += own);
+    }
+}
+
 impl Band {
-    /// Its sites that are each of [`LEFT_OUT`].
-    fn left_out(&self) -> [usize; LEFT_OUT.len()] {
+    fn left_out(&self) -> LeftOut {
         let with = |status| self.sites.iter().filter(move |site| site.status == status);
-        [
+        LeftOut([
             with(Status::Masked).count(),
             with(Status::Failed).count(),
             with(Status::Incomplete).count(),
             with(Status::Kept).filter(|site| site.ancestral.is_none()).count(),
-        ]
+        ])
     }
 
     /// The span and the row of each site that counts.
@@ -101,13 +111,15 @@ impl Band {
 }
 
 pub(super) struct Pass<'a> {
-    cohort: &'a Cohort<'a>,
+    pub cohort: &'a Cohort<'a>,
     calls: &'a Array,
     counter: AlleleCounter,
     /// What counts the same alleles faster, if the store has an index and only counts are needed.
     carriers: Option<CarrierCounter>,
-    rows: Vec<Range<usize>>,
-    purpose: &'static str,
+    pub rows: Vec<Range<usize>>,
+    pub purpose: &'static str,
+    /// The memory of a row's results.
+    row_bytes: u64,
     finish_bytes: (u64, u64),
     /// The memory of the calls that were loaded.
     loaded: u64,
@@ -133,6 +145,7 @@ impl<'a> Pass<'a> {
             counter: AlleleCounter::of_haplotypes(calls.spec(), &counted, &needs.gathered),
             rows: cohort.spans.iter().map(|span| span.rows.clone()).collect(),
             purpose,
+            row_bytes: needs.bytes.1,
             finish_bytes: (positions + fields.0 + needs.bytes.0, size_of::<Site>() as u64 + fields.1 + needs.bytes.1),
             loaded: 0,
             reported: Once::new(),
@@ -142,6 +155,21 @@ impl<'a> Pass<'a> {
     fn scan(&self) -> Scan<'_, AlleleCounter> {
         let Self { calls, rows, counter, purpose, finish_bytes, .. } = self;
         Scan { array: calls, rows, kernel: counter, purpose, finish_bytes: *finish_bytes }
+    }
+
+    /// Leaves out the rows that are in none of these ascending ranges.
+    pub fn narrow(&mut self, ranges: &[Range<usize>]) {
+        let within = |range: &Range<usize>| {
+            let rows = &self.rows[self.rows.partition_point(|own| own.end <= range.start)..];
+            let rows = rows.iter().take_while(|own| own.start < range.end);
+            rows.map(|own| own.start.max(range.start)..own.end.min(range.end)).collect::<Vec<_>>()
+        };
+        self.rows = ranges.iter().flat_map(within).collect();
+    }
+
+    /// About the most memory of the results of so many rows.
+    pub fn part_bytes(&self, rows: usize) -> u64 {
+        self.row_bytes * rows as u64
     }
 
     /// The least memory in which it runs.
@@ -207,27 +235,41 @@ impl<'a> Pass<'a> {
         held: u64,
         context: &Context,
         finish: impl Fn(Band) -> O + Sync,
-        mut merge: impl FnMut(O) -> Result<()> + Send,
+        merge: impl FnMut(O) -> Result<()> + Send,
     ) -> Result<()> {
+        self.run_quietly(held, context, finish, merge).map(|left_out| self.report(left_out))
+    }
+
+    /// Like [`run`](Self::run), but returns what the selection left out instead of logging it.
+    pub fn run_quietly<O: Send>(
+        &self,
+        held: u64,
+        context: &Context,
+        finish: impl Fn(Band) -> O + Sync,
+        mut merge: impl FnMut(O) -> Result<()> + Send,
+    ) -> Result<LeftOut> {
         let mut context = context.holding(held + self.held());
         context.band_rows = self.cohort.band_rows.or(context.band_rows);
         let finish = |cursors: &mut _, counts| self.band(cursors, counts).map(|band| (band.left_out(), finish(band)));
-        let mut left_out = [0; LEFT_OUT.len()];
-        let merge = |(own, output): ([usize; LEFT_OUT.len()], O)| {
-            left_out.iter_mut().zip(own).for_each(|(all, own)| *all += own);
+        let mut left_out = LeftOut::default();
+        let merge = |(own, output)| {
+            left_out.add(own);
             merge(output)
         };
         match self.carriers.as_ref().filter(|_| context.device != Device::Gpu) {
             Some(carriers) => carriers.run(&self.scan(), &context, finish, merge)?,
             None => self.scan().run(&context, finish, merge)?,
         }
+        Ok(left_out)
+    }
+
+    pub fn report(&self, LeftOut(left_out): LeftOut) {
         self.reported.call_once(|| {
             for (sites, reason) in left_out.into_iter().zip(LEFT_OUT).filter(|&(sites, _)| sites > 0) {
                 let level = if sites == self.cohort.variants() { log::Level::Warn } else { log::Level::Info };
                 log::log!(level, "{sites} of the {} variants {reason}", self.cohort.variants());
             }
         });
-        Ok(())
     }
 
     fn band(&self, (cursor, cursors): &mut (Cursor, [Cursor; 3]), counts: AlleleCounts) -> Result<Band> {

@@ -4,12 +4,13 @@ use cytearc_compute::HaplotypeSet;
 use cytearc_compute::pairs::{OwnedCalls, count_bits};
 use cytearc_storage::layout::OverBudget;
 use cytearc_storage::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 use super::pass::{Band, Needs};
 use super::{Cohort, Skip, Tally};
 
 /// Which sites to pair. Those with an allele above 1 never are.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SiteFilter {
     /// The least frequency of the rarer allele, in each population.
     pub min_maf: f64,
@@ -30,6 +31,7 @@ pub(super) fn is_rare(ones: u64, called: u64, min_maf: f64) -> bool {
     (ones.min(called - ones) as f64 / called.max(1) as f64) < min_maf
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Picked {
     pub span: usize,
     pub position: u64,
@@ -37,6 +39,12 @@ pub(super) struct Picked {
     pub variant: usize,
     /// Its calls in each set.
     pub calls: Vec<OwnedCalls>,
+}
+
+impl Picked {
+    fn place(band: &Band, (span, row): (usize, usize)) -> Self {
+        Self { span, position: band.sites[row].position, variant: band.counts.rows.start + row, calls: Vec::new() }
+    }
 }
 
 pub(super) type PickedPart = (Vec<Picked>, Tally);
@@ -80,13 +88,30 @@ impl Picker {
 
     /// The sites that pass, among those whose span and position are `wanted`.
     pub fn part(&self, band: &Band, wanted: impl Fn(usize, u64) -> bool) -> PickedPart {
+        self.passing(band, wanted, |site| self.pick(band, site))
+    }
+
+    /// All the sites that pass, without their calls.
+    pub fn places(&self, band: &Band) -> PickedPart {
+        self.passing(band, |_, _| true, |site| Picked::place(band, site))
+    }
+
+    fn passing(
+        &self,
+        band: &Band,
+        wanted: impl Fn(usize, u64) -> bool,
+        pick: impl Fn((usize, usize)) -> Picked,
+    ) -> PickedPart {
         let mut tally = Tally::default();
         let rows = band.kept().filter(|&(span, row)| wanted(span, band.sites[row].position));
-        let picked = rows.filter(|&(_, row)| tally.count(self.check(band, row)).is_some()).map(|(span, row)| {
-            let calls = self.sets.iter().map(|&(set, _)| band.counts.haplotypes.calls(row, set).into()).collect();
-            Picked { span, position: band.sites[row].position, variant: band.counts.rows.start + row, calls }
-        });
+        let picked = rows.filter(|&(_, row)| tally.count(self.check(band, row)).is_some()).map(pick);
         (picked.collect(), tally)
+    }
+
+    /// The site at a span and a row.
+    pub fn pick(&self, band: &Band, (span, row): (usize, usize)) -> Picked {
+        let calls = self.sets.iter().map(|&(set, _)| band.counts.haplotypes.calls(row, set).into()).collect();
+        Picked { calls, ..Picked::place(band, (span, row)) }
     }
 
     #[inline]

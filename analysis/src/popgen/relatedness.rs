@@ -4,10 +4,13 @@ use std::ops::Range;
 
 use cytearc_compute::HaplotypeSet;
 use cytearc_compute::pairs::{Covariance, Dosages, Genotypes, Measure, Multiplier, PairSums, Sharing};
+use cytearc_storage::cluster::{Answer, Crew, Job, Request};
 use cytearc_storage::layout::OverBudget;
 use cytearc_storage::parallel::Workers;
 use cytearc_storage::{Context, Result};
+use serde::{Deserialize, Serialize};
 
+use super::cohort::SentCohort;
 use super::pass::{Band, Needs, Pass};
 use super::picking::{check_frequency, is_rare};
 use super::{Cohort, Skip, Tally};
@@ -19,7 +22,7 @@ const TILE_ROWS: usize = 8;
 const MAX_SITES: usize = (1 << 31) - 1;
 
 /// A measure of how related two samples are.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Relatedness {
     /// The share of alleles in common, over the sites called in both. NaN if there is none.
     Ibs,
@@ -28,7 +31,7 @@ pub enum Relatedness {
 }
 
 /// How a matrix of relatedness is made.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct RelatednessOptions {
     /// The least frequency of a site's rarer allele, among the samples with both calls.
     pub min_maf: f64,
@@ -49,29 +52,99 @@ impl Relatedness {
         context: &Context,
         sink: impl FnMut(Range<usize>, Range<usize>, &[f64]) -> Result<()> + Send,
     ) -> Result<Tally> {
+        let samples = cohort.samples();
+        check_frequency(cohort, options.min_maf)?;
+        cohort.check_individuals(&samples)?;
+        if options.block_size == Some(0) {
+            return Err(cohort.invalid("a block must have a row: give --block-size from 1 up"));
+        } else if cohort.variants() > MAX_SITES {
+            return Err(cohort.invalid(format!("its variants pass the limit of {MAX_SITES}: choose a region")));
+        }
+        let tally = match cohort.crew(context)? {
+            Some((crew, sent)) => Blocks(sent, self, options).spread(cohort, samples.len(), &crew, sink),
+            None => self.rows(cohort, 0..samples.len(), options, context, sink),
+        }?;
+        log::info!("the matrix of {} samples is over {tally}", samples.len());
+        Ok(tally)
+    }
+
+    /// Like [`run`](Self::run), for some rows of the lower triangle.
+    fn rows(
+        self,
+        cohort: &Cohort,
+        rows: Range<usize>,
+        options: RelatednessOptions,
+        context: &Context,
+        sink: impl FnMut(Range<usize>, Range<usize>, &[f64]) -> Result<()> + Send,
+    ) -> Result<Tally> {
         match self {
-            Self::Ibs => run::<Sharing>(cohort, options, context, sink),
-            Self::Grm => run::<Covariance>(cohort, options, context, sink),
+            Self::Ibs => run::<Sharing>(cohort, rows, options, context, sink),
+            Self::Grm => run::<Covariance>(cohort, rows, options, context, sink),
         }
     }
 }
 
+/// A matrix on a cluster. Each task reads all the calls for its own rows, as a sum of floats cannot be split by sites.
+#[derive(Serialize, Deserialize)]
+struct Blocks(SentCohort, Relatedness, RelatednessOptions);
+
+impl Job for Blocks {
+    type Task = Range<usize>;
+    /// Some rows at a time, with their values up to the column of the last.
+    type Output = (Vec<(Range<usize>, Vec<f64>)>, Tally);
+}
+
+impl Blocks {
+    fn spread(
+        &self,
+        cohort: &Cohort,
+        samples: usize,
+        crew: &Crew,
+        mut sink: impl FnMut(Range<usize>, Range<usize>, &[f64]) -> Result<()> + Send,
+    ) -> Result<Tally> {
+        // As few tasks as keep all workers busy, with equal parts of the triangle.
+        let tasks = ((4 * samples * samples) as u64).div_ceil(crew.output_bytes).next_multiple_of(crew.slots as u64);
+        let cut = |task: u64| (samples as f64 * (task as f64 / tasks as f64).sqrt()) as usize;
+        let tasks = (0..tasks).map(|task| cut(task)..cut(task + 1)).filter(|rows| !rows.is_empty());
+        let (is_full, mut tally) = (self.2.full, Tally::default());
+        crew.run("relating samples", self, tasks, |(tiles, own)| {
+            tally = own;
+            tiles.into_iter().try_for_each(|(rows, values)| {
+                sink(rows.clone(), 0..rows.end, &values)?;
+                if !is_full || rows.start == 0 {
+                    return Ok(());
+                }
+                let column = |column: usize| values[column..].iter().step_by(rows.end).copied();
+                sink(0..rows.start, rows.clone(), &Vec::from_iter((0..rows.start).flat_map(column)))
+            })
+        })?;
+        cohort.vcz.calls()?.check_unchanged().map(|()| tally)
+    }
+}
+
+pub(super) fn answer(request: &Request, context: &Context) -> Answer {
+    request.answer(|Blocks(cohort, measure, options), rows: Range<usize>| {
+        let (options, mut tiles) = (RelatednessOptions { full: false, ..options }, Vec::new());
+        let context = context.holding(2 * 4 * (rows.len() * (rows.start + rows.end)) as u64);
+        let keep = |rows, _, values: &[f64]| {
+            tiles.push((rows, values.to_vec()));
+            Ok(())
+        };
+        let tally = cohort.open(&context, |cohort| measure.rows(cohort, rows, options, &context, keep))?;
+        Ok((tiles, tally))
+    })
+}
+
 fn run<M: Measure>(
     cohort: &Cohort,
+    wanted: Range<usize>,
     RelatednessOptions { min_maf, block_size, full }: RelatednessOptions,
     context: &Context,
     mut sink: impl FnMut(Range<usize>, Range<usize>, &[f64]) -> Result<()> + Send,
 ) -> Result<Tally> {
-    check_frequency(cohort, min_maf)?;
-    if block_size == Some(0) {
-        return Err(cohort.invalid("a block must have a row: give --block-size from 1 up"));
-    } else if cohort.variants() > MAX_SITES {
-        return Err(cohort.invalid(format!("its variants pass the limit of {MAX_SITES}: choose a region")));
-    }
     let (set, threads, mut needs) =
         (HaplotypeSet::first(&cohort.samples(), None), context.resources.threads, Needs::default());
     let samples = set.samples[0].len();
-    cohort.check_individuals(&set.samples[0])?;
     needs.gather(&set);
     needs.bytes.1 = 64 + (8 * set.words()).max(4 * samples / M::RARITY as usize) as u64;
     let mut pass = Pass::new(cohort, needs, "relating samples")?;
@@ -89,7 +162,7 @@ fn run<M: Measure>(
         },
         None => cohort.blame_mask(OverBudget { step: format!("relating {samples} samples"), ..over }),
     })?;
-    let all: u64 = (0..samples).map(row_bytes).sum();
+    let all: u64 = wanted.clone().map(row_bytes).sum();
     pass.load(
         least,
         block_size.is_some_and(|rows| rows < samples) || all > pass.room(fixed, context).resources.free(),
@@ -97,10 +170,10 @@ fn run<M: Measure>(
     )?;
     let room = pass.room(fixed, context).resources.free().max(least - fixed);
 
-    let (mut start, mut tally) = (0, Tally::default());
-    while start < samples {
+    let (mut start, mut tally) = (wanted.start, Tally::default());
+    while start < wanted.end {
         let (mut end, mut bytes) = (start, 0);
-        while end < samples && end - start < block_size.unwrap_or(samples) && bytes + row_bytes(end) <= room {
+        while end < wanted.end && end - start < block_size.unwrap_or(samples) && bytes + row_bytes(end) <= room {
             (bytes, end) = (bytes + row_bytes(end), end + 1);
         }
         log::debug!("relating rows {start} to {end} of {samples}");
@@ -124,7 +197,6 @@ fn run<M: Measure>(
         emit(&sums, start..end, full, threads, &mut sink)?;
         start = end;
     }
-    log::info!("the matrix of {samples} samples is over {tally}");
     Ok(tally)
 }
 

@@ -6,13 +6,16 @@ use cytearc_compute::HaplotypeSet;
 use cytearc_storage::table::Field;
 use cytearc_storage::vcz::Region;
 use cytearc_storage::{Context, Result, Values};
+use serde::{Deserialize, Serialize};
 
 use super::columns::Batch;
+use super::grid::Segment;
 use super::linkage::LinkagePlan;
-use super::pass::{Needs, Pass};
-use super::picking::Picker;
+use super::pass::{Band, Needs, Pass};
+use super::picking::{PickedPart, Picker};
 use super::r2::Collector;
-use super::spectrum::SpectrumPlan;
+use super::spectrum::{SpectrumPart, SpectrumPlan};
+use super::spread::{Parts, Recipe};
 use super::tracks::Tracks;
 use super::windows::WindowPlan;
 use super::{
@@ -26,7 +29,7 @@ const JOINT_HAPLOTYPES: usize = 200;
 const MAX_SIZES: usize = 16;
 
 /// What a scan computes. The joint spectrum and LD are of the first two populations, and r² of the first.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ScanOptions {
     /// The sizes of the windows, which lie side by side.
     pub sizes: Vec<u64>,
@@ -93,7 +96,8 @@ pub struct GenomeScan<'a> {
     windows: Vec<WindowPlan<'a>>,
     spectra: Vec<SpectrumPlan>,
     linkage: LinkagePlan<'a>,
-    heatmap: (Picker, Collector<'a>, usize, Range<u64>),
+    heatmap: Heatmap,
+    sites: Collector<'a>,
     options: ScanOptions,
     held: u64,
 }
@@ -158,8 +162,9 @@ impl<'a> GenomeScan<'a> {
         });
         let project = Some(projected(&cohort.sets[..pair.len()], options.project.unwrap_or(JOINT_HAPLOTYPES)));
         let joint = (pair.len() == 2).then(|| SpectrumOptions { populations: names.clone(), project, fold: None });
-        let spectra = alone.chain(joint).map(|wanted| SpectrumPlan::new(cohort, &wanted, &mut needs, context));
+        let spectra = alone.chain(joint).map(|wanted| SpectrumPlan::new(cohort, &wanted, &mut needs));
         let spectra = spectra.collect::<Result<Vec<_>>>()?;
+        spectra.iter().try_for_each(|plan| plan.admit(context))?;
 
         let pairs =
             LinkageOptions { populations: names, haplotypes: Some(options.haplotypes), ..options.linkage.clone() };
@@ -175,7 +180,17 @@ impl<'a> GenomeScan<'a> {
             .map_err(|over| if 2 * tables > over.needed { windows[0].blame(over) } else { cohort.blame_mask(over) })?;
         pass.load(held, false, context)?;
         windows.iter_mut().for_each(WindowPlan::make_columns);
-        Ok(Self { cohort, pass, windows, spectra, linkage, heatmap: (picker, collector, contig, bases), options, held })
+        Ok(Self {
+            cohort,
+            pass,
+            windows,
+            spectra,
+            linkage,
+            heatmap: Heatmap { picker, contig, bases },
+            sites: collector,
+            options,
+            held,
+        })
     }
 
     /// The least memory that a run takes.
@@ -203,16 +218,7 @@ impl<'a> GenomeScan<'a> {
         context: &Context,
         sinks: &mut [impl FnMut(&[Values]) -> Result<()> + Send],
     ) -> Result<ScanResult<'a>> {
-        let Self {
-            cohort,
-            pass,
-            windows,
-            spectra,
-            linkage,
-            heatmap: (picker, mut sites, contig, bases),
-            options,
-            held,
-        } = self;
+        let Self { cohort, pass, windows, spectra, linkage, heatmap, mut sites, options, held } = self;
         let (room, phase_warning) = (pass.room(held, context), cohort.warn_if_unphased()?);
         let mut tracks: Vec<_> = windows.iter().map(|plan| Tracks::new(cohort, plan)).collect();
         let mut batches: Vec<_> = windows.iter().map(|plan| Batch::new(&plan.columns)).collect();
@@ -223,16 +229,11 @@ impl<'a> GenomeScan<'a> {
         let (mut sums, mut pairer) =
             (spectra.iter().map(SpectrumPlan::begin).collect::<Vec<_>>(), linkage.begin(&room)?);
 
-        let in_heatmap =
-            |span: usize, position: u64| cohort.spans[span].contig == contig && bases.contains(&(position - 1));
-        pass.run(
+        pass.spread(
+            &options,
             held + room.resources.free(),
             context,
-            |band| {
-                let segments: Vec<_> = windows.iter().map(|plan| plan.segments(&band)).collect();
-                let draws: Vec<_> = spectra.iter().map(|plan| plan.part(&band)).collect();
-                (segments, draws, linkage.part(&band), picker.part(&band, in_heatmap))
-            },
+            |band| part(cohort, (&windows, &spectra, &linkage, &heatmap), &band),
             |(segments, draws, linked, correlated)| {
                 for (slider, segments) in sliders.iter_mut().zip(segments) {
                     segments.into_iter().try_for_each(|segment| slider.push(segment))?;
@@ -258,6 +259,35 @@ impl<'a> GenomeScan<'a> {
             linkage: pairer.finish()?,
             r2: sites.finish(),
         })
+    }
+}
+
+/// The sites of the heatmap.
+struct Heatmap {
+    picker: Picker,
+    contig: usize,
+    bases: Range<u64>,
+}
+
+/// What a band gives to the windows, the spectra, LD and the heatmap.
+type Part = (Vec<Vec<Segment>>, Vec<SpectrumPart>, PickedPart, PickedPart);
+
+fn part(cohort: &Cohort, plans: (&[WindowPlan], &[SpectrumPlan], &LinkagePlan, &Heatmap), band: &Band) -> Part {
+    let (windows, spectra, linkage, Heatmap { picker, contig, bases }) = plans;
+    let in_heatmap =
+        |span: usize, position: u64| cohort.spans[span].contig == *contig && bases.contains(&(position - 1));
+    let segments = windows.iter().map(|plan| plan.segments(band)).collect();
+    (segments, spectra.iter().map(|plan| plan.part(band)).collect(), linkage.part(band), picker.part(band, in_heatmap))
+}
+
+impl Recipe for ScanOptions {
+    type Part = Part;
+
+    fn parts(&self, cohort: &Cohort, rows: Range<usize>, context: &Context) -> Result<Parts<Part>> {
+        let GenomeScan { pass, windows, spectra, linkage, heatmap, .. } =
+            GenomeScan::new(cohort, self.clone(), context)?;
+        let held = windows.iter().map(|plan| plan.held).sum();
+        pass.parts(rows, held, context, |band| part(cohort, (&windows, &spectra, &linkage, &heatmap), &band))
     }
 }
 

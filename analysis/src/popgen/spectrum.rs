@@ -1,11 +1,15 @@
 //! Site frequency spectra of one population or two.
 
+use std::ops::Range;
+
 use cytearc_compute::{Draw, Projection};
 use cytearc_storage::layout::OverBudget;
 use cytearc_storage::table::Field;
 use cytearc_storage::{Context, DataType, Result, Values};
+use serde::{Deserialize, Serialize};
 
 use super::pass::{Band, Counted, Needs, Pass};
+use super::spread::{Parts, Recipe};
 use super::{Cohort, Skip, Tally};
 
 /// The cells in a batch of a spectrum's table.
@@ -14,7 +18,7 @@ const BATCH_CELLS: usize = 1 << 16;
 const FEWER: &str = "project to fewer haplotypes than most sites have called, with --project";
 
 /// How a spectrum is folded.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fold {
     /// Each population on its own rarer allele, as in scikit-allel. Each axis is halved.
     Each,
@@ -23,7 +27,7 @@ pub enum Fold {
 }
 
 /// Which spectrum to compute.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SpectrumOptions {
     /// The one or two populations, by name.
     pub populations: Vec<String>,
@@ -48,12 +52,27 @@ pub struct Spectrum {
     pub tally: Tally,
 }
 
+fn plan<'a>(cohort: &'a Cohort, options: &[SpectrumOptions]) -> Result<(Vec<SpectrumPlan>, Pass<'a>)> {
+    let mut needs = Needs::default();
+    let plans = options.iter().map(|options| SpectrumPlan::new(cohort, options, &mut needs));
+    let plans = plans.collect::<Result<Vec<_>>>()?;
+    Ok((plans, Pass::new(cohort, needs, "counting alleles")?))
+}
+
+impl Recipe for Vec<SpectrumOptions> {
+    type Part = Vec<SpectrumPart>;
+
+    fn parts(&self, cohort: &Cohort, rows: Range<usize>, context: &Context) -> Result<Parts<Self::Part>> {
+        let (plans, pass) = plan(cohort, self)?;
+        pass.parts(rows, 0, context, |band| plans.iter().map(|plan| plan.part(&band)).collect())
+    }
+}
+
 /// Computes some spectra from one read of the calls.
 pub fn spectra(cohort: &Cohort, options: &[SpectrumOptions], context: &Context) -> Result<Vec<Spectrum>> {
-    let mut needs = Needs::default();
-    let plans = options.iter().map(|options| SpectrumPlan::new(cohort, options, &mut needs, context));
-    let plans = plans.collect::<Result<Vec<_>>>()?;
-    let (mut pass, held) = (Pass::new(cohort, needs, "counting alleles")?, plans.iter().map(SpectrumPlan::bytes).sum());
+    let (plans, mut pass) = plan(cohort, options)?;
+    plans.iter().try_for_each(|plan| plan.admit(context))?;
+    let held = plans.iter().map(SpectrumPlan::bytes).sum();
     pass.admit(held, context).map_err(|over| match plans.iter().max_by_key(|plan| plan.bytes()) {
         Some(largest) if 2 * held > over.needed => largest.blame(over),
         _ => cohort.blame_mask(over),
@@ -64,7 +83,7 @@ pub fn spectra(cohort: &Cohort, options: &[SpectrumOptions], context: &Context) 
         sums.iter_mut().zip(&parts).for_each(|(sums, part)| sums.add(part));
         Ok(())
     };
-    pass.run(held, context, |band| plans.iter().map(|plan| plan.part(&band)).collect(), merge)?;
+    pass.spread(&options.to_vec(), held, context, |band| plans.iter().map(|plan| plan.part(&band)).collect(), merge)?;
     if let Some((plan, sums)) = plans.iter().zip(&sums).next().filter(|_| sums.iter().all(|sums| sums.tally.used == 0))
     {
         let remedy = if sums.tally.skipped(Skip::Uncalled) > 0 { FEWER } else { "choose other variants" };
@@ -98,7 +117,7 @@ enum Cells {
 }
 
 impl SpectrumPlan {
-    pub fn new(cohort: &Cohort, options: &SpectrumOptions, needs: &mut Needs, context: &Context) -> Result<Self> {
+    pub fn new(cohort: &Cohort, options: &SpectrumOptions, needs: &mut Needs) -> Result<Self> {
         let SpectrumOptions { populations, project, .. } = options;
         if !(1..=2).contains(&populations.len()) {
             return Err(cohort.invalid(format!(
@@ -126,9 +145,12 @@ impl SpectrumPlan {
         }
         needs.counted = Counted::Populations;
         needs.bytes.1 += size_of::<[Draw; 2]>() as u64;
-        let plan = Self { options: options.clone(), sets, sizes };
-        context.resources.admit(plan.bytes(), String::new).map_err(|over| plan.blame(over))?;
-        Ok(plan)
+        Ok(Self { options: options.clone(), sets, sizes })
+    }
+
+    /// Refuses a spectrum that does not fit by itself.
+    pub fn admit(&self, context: &Context) -> Result<()> {
+        Ok(context.resources.admit(self.bytes(), String::new).map_err(|over| self.blame(over))?)
     }
 
     pub fn bytes(&self) -> u64 {

@@ -2,9 +2,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use cytearc_storage::layout::SettingError;
+use serde::{Deserialize, Serialize};
 
 /// A statistic of a window.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Statistic {
     /// Nucleotide diversity, per base.
     Pi,

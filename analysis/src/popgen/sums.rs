@@ -4,6 +4,7 @@
 //! not depend on how the sites were grouped.
 
 use cytearc_compute::{Classes, OtherAllele};
+use serde::{Deserialize, Serialize};
 
 use super::measures::Measures;
 use super::pass::{Band, Status};
@@ -44,7 +45,7 @@ pub(super) mod between {
 }
 
 /// The sums over some sites.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Sums {
     pub variants: i64,
     /// The distinct positions of the accessible variants, of those that failed a filter too.

@@ -1,14 +1,18 @@
+use std::ops::Range;
+
 use cytearc_compute::Classes;
 use cytearc_storage::layout::OverBudget;
 use cytearc_storage::table::Field;
 use cytearc_storage::vcz::Span;
 use cytearc_storage::{Context, DataType, Result, Values};
+use serde::{Deserialize, Serialize};
 
 use super::cohort::MAX_BASES;
 use super::columns::{Batch, column_bytes, columns};
 use super::grid::{Grid, Segment, Slider};
 use super::measures::{Column, Measures};
 use super::pass::{Band, Needs, Pass};
+use super::spread::{Parts, Recipe};
 use super::sums::{SiteAdder, Sums};
 use super::{Cohort, Statistic};
 
@@ -18,7 +22,7 @@ const MAX_WINDOWS: u64 = 1 << 34;
 const EDGE_SEGMENTS: u64 = 8;
 
 /// Which windows and statistics to compute.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct WindowOptions {
     /// The bases in a window. Without a size, each region or contig is one window.
     pub size: Option<u64>,
@@ -203,8 +207,8 @@ pub struct Windows<'a> {
 impl<'a> Windows<'a> {
     /// Checks the options against the cohort and the budget.
     pub fn new(cohort: &'a Cohort<'a>, options: &WindowOptions, context: &Context) -> Result<Self> {
-        let mut needs = Needs::default();
-        let mut plan = WindowPlan::new(cohort, options, &mut needs)?;
+        let windows = Self::plan(cohort, options, context)?;
+        let plan = &windows.plan;
         if !plan.measures.classified.is_empty() {
             cohort.warn_if_unphased()?;
         } else if options.haplotypes.is_some() {
@@ -217,6 +221,12 @@ impl<'a> Windows<'a> {
         {
             warn_of_long_regions(cohort);
         }
+        Ok(windows)
+    }
+
+    fn plan(cohort: &'a Cohort<'a>, options: &WindowOptions, context: &Context) -> Result<Self> {
+        let mut needs = Needs::default();
+        let mut plan = WindowPlan::new(cohort, options, &mut needs)?;
         let mut pass = Pass::new(cohort, needs, "counting alleles")?;
         pass.admit(plan.held, context).map_err(|over| plan.blame(over))?;
         pass.load(plan.held, false, context)?;
@@ -244,9 +254,18 @@ impl<'a> Windows<'a> {
         let mut batch = Batch::new(&self.plan.columns);
         let mut slider = self.plan.slider(&mut batch, &mut sink);
         let merge = |segments: Vec<_>| segments.into_iter().try_for_each(|segment| slider.push(segment));
-        self.pass.run(self.plan.held, context, |band| self.plan.segments(&band), merge)?;
+        self.pass.spread(&self.plan.options, self.plan.held, context, |band| self.plan.segments(&band), merge)?;
         slider.finish()?;
         sink(batch.take())
+    }
+}
+
+impl Recipe for WindowOptions {
+    type Part = Vec<Segment>;
+
+    fn parts(&self, cohort: &Cohort, rows: Range<usize>, context: &Context) -> Result<Parts<Self::Part>> {
+        let Windows { plan, pass } = Windows::plan(cohort, self, context)?;
+        pass.parts(rows, plan.held, context, |band| plan.segments(&band))
     }
 }
 

@@ -1,5 +1,7 @@
+use std::borrow::Cow;
 use std::collections::HashMap;
 
+use cytearc_compute::sparse::{RowPass, Submatrix};
 use cytearc_storage::{Context, Result};
 use serde::{Deserialize, Serialize};
 
@@ -149,19 +151,50 @@ impl CellCycle {
             set.iter().for_each(|&gene| weights[gene][number] = 1.0);
         }
         let used: Vec<bool> = weights.iter().map(|weights| *weights != [0.0; 4]).collect();
-        let score = |cell: usize, counts: &[(u32, f64)]| {
+        let sizes = sets.map(|set| set.len());
+        let scoring =
+            Scoring { totals: Cow::from(&cells.totals), weights: Cow::from(&weights), sizes, logs: self.log_transform };
+        let (context, mut scores) =
+            (context.holding((16 * cells.count() + 48 * bins.len()) as u64), (Vec::new(), Vec::new()));
+        cells.by_cell(&used, "scoring the cell cycle").spread(&scoring, &context, |own| {
+            scores.extend(own);
+            Ok(())
+        })?;
+        Ok(CycleScores { s_score: scores.0, g2m_score: scores.1 })
+    }
+}
+
+/// The pass that gives each cell's two scores, from four sets of genes.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Scoring<'a> {
+    totals: Cow<'a, [f64]>,
+    weights: Cow<'a, [[f64; 4]]>,
+    sizes: [usize; 4],
+    logs: bool,
+}
+
+impl RowPass for Scoring<'_> {
+    type Output = Vec<(f64, f64)>;
+
+    fn run(
+        &self,
+        cells: &Submatrix,
+        context: &Context,
+        mut merge: impl FnMut(Self::Output) -> Result<()> + Send,
+    ) -> Result<()> {
+        merge(cells.map_rows(context, |cell, counts| {
             let mut sums = [0.0; 4];
             for &(gene, count) in counts {
-                let value = LIBRARY_SIZE * count / cells.totals[cell];
-                let value = if self.log_transform { cytearc_compute::ln_1p(value) } else { value };
-                sums.iter_mut().zip(weights[gene as usize]).for_each(|(sum, weight)| *sum += weight * value);
+                let value = LIBRARY_SIZE * count / self.totals[cell];
+                let value = if self.logs { cytearc_compute::ln_1p(value) } else { value };
+                sums.iter_mut().zip(self.weights[gene as usize]).for_each(|(sum, weight)| *sum += weight * value);
             }
-            let mean = |set: usize| sums[set] / sets[set].len().max(1) as f64;
+            let mean = |set: usize| sums[set] / self.sizes[set].max(1) as f64;
             (mean(0) - mean(1), mean(2) - mean(3))
-        };
-        let context = context.holding((16 * cells.count() + 48 * bins.len()) as u64);
-        let scores = cells.by_cell(&used, "scoring the cell cycle").map_rows(&context, score)?;
-        let (s_score, g2m_score) = scores.into_iter().unzip();
-        Ok(CycleScores { s_score, g2m_score })
+        })?)
+    }
+
+    fn row_bytes(&self, _: u64) -> u64 {
+        16
     }
 }

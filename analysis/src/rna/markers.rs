@@ -1,11 +1,13 @@
-use cytearc_compute::sparse::Ranks;
+use std::borrow::Cow;
+
+use cytearc_compute::sparse::{Ranks, RowPass, Shares, Submatrix};
 use cytearc_storage::parallel::Workers;
 use cytearc_storage::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::rank_test::RankTest;
 use super::statistics::adjust;
-use super::{Cells, Sizes};
+use super::{Cells, LIBRARY_SIZE, Sizes};
 
 /// A row of the table, in the order of [`Markers::COLUMNS`].
 type Row = [f64; 10];
@@ -112,12 +114,10 @@ impl Markers {
         if genes == 0 {
             return Ok(columns);
         }
-        let (test, mut done) = (RankTest::new(sizes), 0);
-        cells.by_gene("ranking genes")?.rank(
-            cells.shares(),
-            (groups, sizes),
-            (context, (2 * size_of::<Row>() * tested.len()) as u64),
-            |ranks, rows: &mut Vec<Row>| describe(&ranks, sizes, tested, &test, rows),
+        let (totals, mut done) = (Cow::from(&cells.totals), 0);
+        cells.by_gene("ranking genes")?.spread(
+            &Ranking { totals, groups: groups.into(), sizes: sizes.into(), tested: tested.into() },
+            context,
             |rows| {
                 for (number, column) in columns.iter_mut().enumerate() {
                     for (cluster, values) in column.chunks_mut(genes).enumerate() {
@@ -160,6 +160,35 @@ impl Markers {
             falling(score).then(falling(significance)).then_with(|| names[left].cmp(&names[right]))
         });
         genes
+    }
+}
+
+/// The pass that gives each gene's rows.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Ranking<'a> {
+    totals: Cow<'a, [f64]>,
+    groups: Cow<'a, [u32]>,
+    sizes: Cow<'a, [u64]>,
+    tested: Cow<'a, [usize]>,
+}
+
+impl RowPass for Ranking<'_> {
+    type Output = Vec<Row>;
+
+    fn run(
+        &self,
+        genes: &Submatrix,
+        context: &Context,
+        merge: impl FnMut(Vec<Row>) -> Result<()> + Send,
+    ) -> Result<()> {
+        let (Self { totals, groups, sizes, tested }, test) = (self, RankTest::new(&self.sizes));
+        let describe = |ranks: Ranks, rows: &mut Vec<Row>| describe(&ranks, sizes, tested, &test, rows);
+        let shares = Shares { scale: LIBRARY_SIZE, totals };
+        genes.rank(shares, (groups, sizes), (context, 2 * self.row_bytes(0)), describe, merge)
+    }
+
+    fn row_bytes(&self, _: u64) -> u64 {
+        (size_of::<Row>() * self.tested.len()) as u64
     }
 }
 

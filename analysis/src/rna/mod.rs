@@ -23,6 +23,9 @@ mod variable_genes;
 
 pub use cell_cycle::{CellCycle, CycleScores, PhaseGenes};
 pub use cells::{Cells, Sizes};
+use cytearc_compute::sparse::RowPass;
+use cytearc_storage::Context;
+use cytearc_storage::cluster::{Answer, Request};
 pub use doublets::{DoubletScores, Doublets};
 pub use filter::{Bound, Filter, FilterMethod, Filtered};
 pub use labels::Labels;
@@ -35,6 +38,10 @@ pub use variable_genes::{Variable, VariableGenes};
 
 /// What each cell's counts are scaled to add up to.
 const LIBRARY_SIZE: f64 = 1000.0;
+
+pub(crate) fn answer(request: &Request, context: &Context) -> Answer {
+    markers::Ranking::answer(request, context).or_else(|| cell_cycle::Scoring::answer(request, context))
+}
 
 /// Whether a stage's parameters can be used, and if not, which is wrong.
 type Checked = Result<(), String>;

@@ -12,11 +12,11 @@ mod related;
 pub use correlation::Correlation;
 pub(crate) use dosages::Scores;
 pub use dosages::{Dosages, Genotypes};
-pub use linkage::{LinkageBins, LinkageSums, MOMENTS};
+pub use linkage::{LinkageBins, LinkageSums, MOMENTS, StripSums};
 pub use measures::{Covariance, Measure, Sharing};
 pub use panel::{OwnedCalls, count_bits};
-pub use products::Multiplier;
-pub(crate) use products::{Across, STRIP, Strip, Tile};
+pub(crate) use products::{Across, Strip, Tile};
+pub use products::{Multiplier, STRIP};
 pub use related::PairSums;
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use cytearc_codecs::simd::chosen;
 use cytearc_storage::Result;
 use fearless_simd::{dispatch, f64x8, prelude::*};
+use serde::{Deserialize, Serialize};
 
 use super::Multiplier;
 use super::products::{Across, STRIP, Strip, Tile};
@@ -19,7 +20,7 @@ pub fn count_bits(row: &[u64]) -> u64 {
 }
 
 /// [`Calls`] that outlive their band.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct OwnedCalls {
     ones: Box<[u64]>,
     missing: Box<[u64]>,

@@ -8,7 +8,7 @@ use fearless_simd::{dispatch, prelude::*, u64x8};
 use crate::gpu::CardProducts;
 
 /// The rows in a strip.
-pub(crate) const STRIP: usize = 32;
+pub const STRIP: usize = 32;
 /// The words of two strips that stay in the first cache together.
 const RUN: usize = 64;
 

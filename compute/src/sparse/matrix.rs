@@ -4,15 +4,16 @@ use std::ops::Range;
 
 use cytearc_storage::spill::{Buckets, Spool};
 use cytearc_storage::{Context, Result};
+use serde::{Deserialize, Serialize};
 
-use super::Submatrix;
 use super::submatrix::Cost;
+use super::{RowPass, Submatrix};
 
 /// A tile is closed once it has this many entries or rows.
 const TILE_ENTRIES: usize = 1 << 18;
 pub(super) const TILE_ROWS: usize = 4096;
 
-#[derive(Debug, Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[derive(Debug, Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable, Serialize, Deserialize)]
 #[repr(C)]
 pub(super) struct Entry {
     pub column: u32,
@@ -64,6 +65,40 @@ impl Tile {
     }
 }
 
+/// Gathers the entries of each row, with the columns numbered afresh.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Collecting;
+
+impl RowPass for Collecting {
+    /// Entries, and where those of each row end.
+    type Output = (Vec<Entry>, Vec<usize>);
+
+    fn run(
+        &self,
+        matrix: &Submatrix,
+        context: &Context,
+        merge: impl FnMut(Self::Output) -> Result<()> + Send,
+    ) -> Result<()> {
+        let number = |next: &mut u32, &belongs: &bool| Some(std::mem::replace(next, *next + u32::from(belongs)));
+        let mut numbers = Vec::with_capacity(matrix.columns.len());
+        numbers.extend(matrix.columns.iter().scan(0, number));
+        matrix.for_each_row(
+            (|column, value| Entry { column: numbers[column as usize], value: value as f32 }, true),
+            Cost { fixed: 0, per_row: 16, per_entry: 3 * size_of::<Entry>() as u64 },
+            context,
+            |(), _, row, (band, ends): &mut Self::Output| {
+                band.extend_from_slice(row);
+                ends.push(band.len());
+            },
+            merge,
+        )
+    }
+
+    fn row_bytes(&self, entries: u64) -> u64 {
+        8 + size_of::<Entry>() as u64 * entries
+    }
+}
+
 /// The non-zeros of a [`Submatrix`] as `f32`, with its rows and columns numbered afresh.
 pub struct SparseMatrix {
     width: usize,
@@ -85,23 +120,14 @@ impl SparseMatrix {
 
     /// Reads a submatrix, and keeps up to `allowance` bytes of its entries in memory.
     pub fn read(source: &Submatrix, allowance: u64, context: &Context) -> Result<Self> {
-        let (mut width, mut numbers) = (0, Vec::with_capacity(source.columns.len()));
-        for &belongs in source.columns {
-            numbers.push(width);
-            width += u32::from(belongs);
-        }
+        let width = source.columns.iter().filter(|&&belongs| belongs).count();
         let rows = source.rows.iter().filter(|&&belongs| belongs).count();
         let spool = Spool::new(allowance, 0, &context.resources)?;
-        let mut matrix = Self { width: width as usize, sums: Vec::with_capacity(rows), tiles: Vec::new(), spool };
+        let mut matrix = Self { width, sums: Vec::with_capacity(rows), tiles: Vec::new(), spool };
         let mut open = Rows::default();
-        source.for_each_row(
-            (|column, value| Entry { column: numbers[column as usize], value: value as f32 }, true),
-            Cost { fixed: 0, per_row: 16, per_entry: 3 * size_of::<Entry>() as u64 },
-            &context.holding(allowance + Self::bytes(rows, numbers.len())),
-            |(), _, row, (band, ends): &mut (Vec<Entry>, Vec<usize>)| {
-                band.extend_from_slice(row);
-                ends.push(band.len());
-            },
+        source.spread(
+            &Collecting,
+            &context.holding(allowance + Self::bytes(rows, source.columns.len())),
             |(band, ends)| {
                 let mut start = 0;
                 for end in ends {

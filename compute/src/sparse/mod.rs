@@ -14,6 +14,7 @@ mod matrix;
 mod moments;
 mod projection;
 mod ranks;
+pub(crate) mod spread;
 mod submatrix;
 mod weighted;
 
@@ -22,5 +23,6 @@ pub use matrix::SparseMatrix;
 pub use moments::Moments;
 pub use projection::Projection;
 pub use ranks::{GroupRanks, Ranks};
+pub use spread::RowPass;
 pub use submatrix::{Shares, Submatrix};
 pub use weighted::Weighted;

@@ -1,13 +1,16 @@
 //! The moments of each row, with no entry held.
 
+use std::borrow::Cow;
+
 use cytearc_storage::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 use super::submatrix::{Cost, PIECE, Reducer};
-use super::{Shares, Submatrix};
+use super::{RowPass, Shares, Submatrix};
 use crate::math::ln_1p;
 
 /// Sums over the non-zeros of a row or a column.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Moments {
     /// Their number.
     pub count: u32,
@@ -63,20 +66,42 @@ impl Reducer for Shares<'_> {
     }
 }
 
+/// The moments of shares, given their scale and their totals.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Summing<'a>(f64, Cow<'a, [f64]>);
+
+impl RowPass for Summing<'_> {
+    type Output = Vec<(usize, Moments)>;
+
+    fn run(
+        &self,
+        matrix: &Submatrix,
+        context: &Context,
+        merge: impl FnMut(Self::Output) -> Result<()> + Send,
+    ) -> Result<()> {
+        matrix.reduce(
+            &Shares { scale: self.0, totals: &self.1 },
+            Cost { fixed: 0, per_row: 4 * self.row_bytes(0), per_entry: 0 },
+            context,
+            |(), rows, (moments, _)| rows.zip(moments).filter(|&(row, _)| matrix.rows[row]).collect(),
+            merge,
+        )
+    }
+
+    fn row_bytes(&self, _: u64) -> u64 {
+        size_of::<(usize, Moments)>() as u64
+    }
+}
+
 impl Submatrix<'_> {
     /// The moments of the `shares` in each row. They are zero for a row that does not belong.
     pub fn moments(&self, shares: Shares, context: &Context) -> Result<Vec<Moments>> {
         let mut all = vec![Moments::default(); self.rows.len()];
-        self.reduce(
-            &shares,
-            Cost { fixed: 0, per_row: 4 * size_of::<Moments>() as u64, per_entry: 0 },
-            &context.holding(size_of_val(&all[..]) as u64),
-            |(), rows, (moments, _)| (rows, moments),
-            |(rows, moments)| {
-                all[rows].copy_from_slice(&moments);
-                Ok(())
-            },
-        )?;
+        let context = context.holding(size_of_val(&all[..]) as u64);
+        self.spread(&Summing(shares.scale, shares.totals.into()), &context, |rows| {
+            rows.into_iter().for_each(|(row, moments)| all[row] = moments);
+            Ok(())
+        })?;
         Ok(all)
     }
 }

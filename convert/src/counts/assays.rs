@@ -25,7 +25,7 @@ pub(super) struct Assay {
     pub kind: String,
     pub features: Vec<ColumnSource>,
     /// Its features in the whole matrix, unless it has all.
-    columns: Option<Vec<usize>>,
+    pub columns: Option<Vec<usize>>,
 }
 
 /// What Cell Ranger calls the features of an assay of this name and type.
@@ -118,12 +118,19 @@ pub(super) fn split(features: Vec<ColumnSource>) -> Result<Vec<Assay>> {
 
 impl Assay {
     pub fn view<'a>(&self, whole: &'a dyn RowSource) -> View<'a> {
-        let numbers = self.columns.as_ref().map(|columns| {
+        View::new(whole, self.columns.as_deref())
+    }
+}
+
+impl<'a> View<'a> {
+    /// These columns of `whole`, or all.
+    pub fn new(whole: &'a dyn RowSource, columns: Option<&[usize]>) -> Self {
+        let numbers = columns.map(|columns| {
             let mut numbers = vec![None; whole.shape()[1]];
             columns.iter().zip(0..).for_each(|(&column, number)| numbers[column] = Some(number));
             numbers
         });
-        View { whole, features: self.features[0].rows(), numbers }
+        Self { whole, features: columns.map_or(whole.shape()[1], <[usize]>::len), numbers, address: None }
     }
 }
 
@@ -133,6 +140,7 @@ pub(super) struct View<'a> {
     features: usize,
     /// The number in the assay of each column of the whole matrix.
     numbers: Option<Vec<Option<u32>>>,
+    pub address: Option<Vec<u8>>,
 }
 
 impl RowSource for View<'_> {
@@ -167,6 +175,10 @@ impl RowSource for View<'_> {
 
     fn next_boundary(&self, row: usize) -> usize {
         self.whole.next_boundary(row)
+    }
+
+    fn address(&self) -> Option<Vec<u8>> {
+        self.address.clone()
     }
 
     fn reader_bytes(&self) -> u64 {

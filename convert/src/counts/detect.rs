@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use cytearc_storage::{Context, Error, Result};
 
-use super::text::{TextFile, folder, market};
-use super::{ImportOptions, anndata, loom, tenx};
+use super::text::{TextFile, delimited, folder, market};
+use super::{ImportOptions, Source, anndata, loom, tenx};
 use crate::tree::{Hdf5, Tree, Zarr};
 
 pub(super) enum Format {
@@ -41,6 +41,17 @@ impl Format {
         match given.iter().find(|(option, given)| *given && !takes.contains(option)) {
             Some((option, _)) => Err(Error::invalid(input.display(), format!("it is {name}: leave out {option}"))),
             None => Ok(format),
+        }
+    }
+
+    /// Reads its tables and opens its matrix.
+    pub fn read(self, options: &ImportOptions, context: &Context) -> Result<Source> {
+        match self {
+            Self::AnnData(tree) => anndata::read(&*tree, options.matrix.as_deref(), context),
+            Self::Loom(tree) => loom::read(&*tree, options.matrix.as_deref(), context),
+            Self::Tenx(tree, groups) => tenx::read(&*tree, &groups, options.genome.as_deref(), context),
+            Self::Market(path, file) => market::read(&path, file, options.rows, context),
+            Self::Delimited(file) => delimited::read(file, options.rows, context),
         }
     }
 

@@ -28,6 +28,8 @@ pub(super) struct Matrix {
     strips: Vec<Dense>,
     /// The memory that it holds.
     pub bytes: u64,
+    /// Where a worker of a cluster can open its rows, if those are cells.
+    pub(super) origin: Option<super::address::Origin>,
 }
 
 impl Matrix {
@@ -69,7 +71,7 @@ impl Matrix {
         let (place, data_type) = (tree.place(path), data.data_type()?);
         let bytes = bytes + indices.index_bytes() + data.index_bytes();
         let rows = Box::new(Compressed { place, shape, data_type, starts, indices, data });
-        Ok(Self { rows, by_feature, strips: Vec::new(), bytes })
+        Ok(Self { rows, by_feature, strips: Vec::new(), bytes, origin: None })
     }
 
     pub fn dense(dataset: Arc<dyn Dataset>, by_feature: bool) -> Result<Self> {
@@ -86,12 +88,12 @@ impl Matrix {
         };
         let width = STRIP_CELLS.max(columns >> 20).next_multiple_of(dataset.chunks()[1]);
         let strips = (0..if by_feature { columns } else { 0 }).step_by(width).map(|first| part(first, width)).collect();
-        Ok(Self { rows: Box::new(part(0, columns)), by_feature, strips, bytes: dataset.index_bytes() })
+        Ok(Self { rows: Box::new(part(0, columns)), by_feature, strips, bytes: dataset.index_bytes(), origin: None })
     }
 
     /// A matrix that is already by cell, whose reader holds `bytes` more.
     pub fn regrouped(rows: Regrouped, bytes: u64) -> Self {
-        Self { bytes: rows.bytes + bytes, rows: Box::new(rows), by_feature: false, strips: Vec::new() }
+        Self { bytes: rows.bytes + bytes, rows: Box::new(rows), by_feature: false, strips: Vec::new(), origin: None }
     }
 
     /// Cells and features.

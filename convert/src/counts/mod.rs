@@ -1,5 +1,6 @@
 //! Count matrices in foreign files, imported to a prepared count store.
 
+pub(crate) mod address;
 mod anndata;
 mod assays;
 mod choice;
@@ -92,14 +93,10 @@ pub fn import(
     crate::refuse_input_inside(input, output)?;
     crate::refuse_same(input, output)?;
     let draft = Draft::create(output, options.overwrite, context)?;
-    let source = match format {
-        Format::AnnData(tree) => anndata::read(&*tree, options.matrix.as_deref(), context),
-        Format::Loom(tree) => loom::read(&*tree, options.matrix.as_deref(), context),
-        Format::Tenx(tree, groups) => tenx::read(&*tree, &groups, options.genome.as_deref(), context),
-        Format::Market(path, file) => text::market::read(&path, file, options.rows, context),
-        Format::Delimited(file) => text::delimited::read(file, options.rows, context),
-    };
-    write(source?, draft, options, context)
+    let origin = address::Origin::of(input, &format, options);
+    let mut source = format.read(options, context)?;
+    source.matrix.origin = origin.filter(|_| !source.matrix.by_feature);
+    write(source, draft, options, context)
 }
 
 /// The genome that is `asked` for, or the only one.
@@ -139,8 +136,9 @@ fn write(source: Source, draft: Draft, options: &ImportOptions, context: &Contex
     for assay in &mut assays {
         ids::make_distinct(&mut assay.features, "feature", &context)?;
     }
+    let origin = matrix.origin.clone();
     let (rows, held) = matrix.by_cell(&context)?;
-    let views: Vec<_> = assays.iter().map(|assay| assay.view(&*rows)).collect();
+    let views: Vec<_> = assays.iter().map(|assay| assay.shared_view(&*rows, origin.as_ref())).collect();
     let names: Vec<String> = assays.iter().map(|assay| assay.name.clone()).collect();
     let assays = assays.into_iter().zip(&views);
     let assays = assays.map(|(assay, view)| NewAssay {

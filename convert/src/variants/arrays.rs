@@ -4,13 +4,14 @@ use std::collections::HashSet;
 
 use cytearc_storage::zarr::ElementType;
 use cytearc_storage::{DataType, choices};
+use serde::{Deserialize, Serialize};
 
 use super::builder::Seen;
 use super::column::size_for;
 use super::schema::{Field, Kind, Number, Schema, fixed};
 
 /// How a column's entries become an array's rows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Content {
     Numbers,
     /// Values that commas separate, unless the array has room for only one.
@@ -26,6 +27,7 @@ pub(super) enum Content {
     Calls,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Planned {
     pub name: String,
     pub description: String,

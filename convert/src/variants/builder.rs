@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use cytearc_storage::spill::{Buckets, Spool};
 use cytearc_storage::vcz::Region;
+use serde::{Deserialize, Serialize};
 
 use super::ImportOptions;
 use super::choice::Kept;
@@ -29,7 +30,7 @@ pub(super) struct Shared<'a> {
 }
 
 /// What a column's values have been, which decides its array's type and shape.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Seen {
     pub low: i64,
     pub high: i64,
@@ -56,7 +57,7 @@ impl Seen {
 }
 
 /// Records of one batch and one contig whose positions ascend.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Ascent {
     pub contig: u32,
     pub rows: [u16; 2],

@@ -18,6 +18,7 @@ mod numbers;
 mod order;
 mod records;
 mod schema;
+pub(crate) mod spread;
 mod text;
 mod vcf;
 mod write;
@@ -27,9 +28,10 @@ use std::path::{Path, PathBuf};
 use cytearc_storage::vcz::Layout;
 use cytearc_storage::{Context, Draft, Result};
 use records::Records;
+use serde::{Deserialize, Serialize};
 
 /// What is kept of the input, and how it is stored.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ImportOptions {
     /// Contigs or regions as bcftools writes them. A variant is kept if its POS is in any, or if there are none.
     pub regions: Vec<String>,
@@ -46,7 +48,7 @@ pub struct ImportOptions {
 }
 
 /// The size of a new store.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Imported {
     pub variants: usize,
@@ -56,7 +58,10 @@ pub struct Imported {
 /// Converts VCF or BCF files that have the same samples to one store. The path `-` is standard input.
 pub fn import_vcf(inputs: &[PathBuf], output: &Path, options: &ImportOptions, context: &Context) -> Result<Imported> {
     inputs.iter().try_for_each(|input| crate::refuse_input_inside(input, output))?;
-    import(output, options, context, |records| inputs.iter().try_for_each(|input| vcf::read(input, records, context)))
+    import(output, options, context, |records, draft| match spread::read(inputs, records, draft, context)? {
+        None => inputs.iter().try_for_each(|input| vcf::read(input, records, context)).map(|()| None),
+        parcels => Ok(parcels),
+    })
 }
 
 /// Converts a scikit-allel store, in a folder or a zip. `contig` keeps that one only, completes regions such as
@@ -80,18 +85,19 @@ pub fn import_allel(
             options.regions.iter().map(complete).collect()
         };
     }
-    import(output, &options, context, |records| allel::read(&root, contig, records, context))
+    import(output, &options, context, |records, _| allel::read(&root, contig, records, context).map(|()| None))
 }
 
-fn import(
+/// `read` returns where the batches are, if a cluster has made them.
+fn import<'a>(
     output: &Path,
     options: &ImportOptions,
     context: &Context,
-    read: impl FnOnce(&mut Records) -> Result<()>,
+    read: impl FnOnce(&mut Records, &Draft) -> Result<Option<spread::Parcels<'a>>>,
 ) -> Result<Imported> {
     let mut draft = Draft::create(output, options.overwrite, context)?;
     let compressor = options.layout.apply(&mut draft)?;
     let mut records = Records::new(options, context)?;
-    read(&mut records)?;
-    write::write(records, draft, compressor, context)
+    let parcels = read(&mut records, &draft)?;
+    write::write(records, parcels, draft, compressor, context)
 }

@@ -9,14 +9,15 @@ use std::collections::{BinaryHeap, HashMap};
 use std::ops::Range;
 
 use cytearc_storage::{Context, Error, Result};
+use serde::{Deserialize, Serialize};
 
 use super::builder::Batch;
 use super::column::{ColumnReader, Entry, SPARE};
 use super::schema::fixed;
 
 /// Consecutive records of a batch that stay together.
-#[derive(Debug, Clone, Copy)]
-struct Run {
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Run {
     /// The row of the store after its last.
     end: usize,
     batch: u32,
@@ -117,6 +118,25 @@ impl Sorted {
         Ok(Self { batches, runs })
     }
 
+    /// The runs that hold `rows`, and the batches that they then refer to by rank.
+    pub fn excerpt(&self, rows: &Range<usize>) -> (Vec<Run>, Vec<usize>) {
+        let mut batches: Vec<usize> = self.runs_of(rows).map(|run| run.batch as usize).collect();
+        batches.sort_unstable();
+        batches.dedup();
+        let rank = |run: &Run| batches.partition_point(|&batch| batch < run.batch as usize) as u32;
+        (self.runs_of(rows).map(|run| Run { batch: rank(run), ..*run }).collect(), batches)
+    }
+
+    /// What an [`excerpt`](Self::excerpt) stands for.
+    pub fn from_runs(batches: Vec<Batch>, runs: Vec<Run>) -> Self {
+        Self { batches, runs }
+    }
+
+    fn runs_of(&self, rows: &Range<usize>) -> impl Iterator<Item = &Run> {
+        let runs = &self.runs[self.runs.partition_point(|run| run.end <= rows.start)..];
+        runs.iter().take_while(|run| run.span().start < rows.end)
+    }
+
     pub fn rows(&self) -> usize {
         self.runs.last().map_or(0, |run| run.end)
     }
@@ -133,8 +153,7 @@ impl Sorted {
     /// Copies the entries of `rows` in a bucket, decompressing each batch once. The reader then serves only those.
     pub fn gather(&self, reader: &mut Reader, bucket: usize, rows: Range<usize>) -> Result<()> {
         let (Gathered { mut spans, mut bytes, .. }, first_row) = (std::mem::take(&mut reader.gathered), rows.start);
-        let runs = &self.runs[self.runs.partition_point(|run| run.end <= rows.start)..];
-        let mut runs: Vec<&Run> = runs.iter().take_while(|run| run.span().start < rows.end).collect();
+        let mut runs: Vec<&Run> = self.runs_of(&rows).collect();
         runs.sort_by_key(|run| run.batch);
         spans.resize(rows.len(), 0..0);
         bytes.clear();

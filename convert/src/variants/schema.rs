@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 /// The columns that every record has, which come before the fields.
 pub(super) mod fixed {
     pub const CONTIG: usize = 0;
@@ -14,7 +16,7 @@ pub(super) mod fixed {
     pub const COUNT: usize = 7;
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Kind {
     Integer,
     Float,
@@ -25,7 +27,7 @@ pub(super) enum Kind {
 }
 
 /// How many values a field has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Number {
     /// So many, or with 0 any number.
     Fixed(usize),
@@ -34,7 +36,7 @@ pub(super) enum Number {
     PerGenotype,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Field {
     pub name: String,
     /// Whether it is in FORMAT, and not in INFO.
@@ -65,7 +67,7 @@ impl Field {
 pub(super) type Moment = (usize, usize);
 
 /// Names that are numbered as they are met, and ranked by where they first come in the input.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Names<T> {
     numbers: HashMap<String, usize>,
     pub entries: Vec<(String, Moment, Option<T>)>,
@@ -79,6 +81,13 @@ impl<T> Names<T> {
         });
         self.entries[number].1 = self.entries[number].1.min(moment);
         number
+    }
+
+    /// Takes in the names of a copy that has gone its own way, and returns whether they keep their numbers.
+    fn absorb(&mut self, other: Self) -> bool {
+        let moved =
+            other.entries.iter().enumerate().filter(|(at, (name, moment, _))| self.number(name, *moment) != *at);
+        moved.count() == 0
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -95,7 +104,7 @@ impl<T> Names<T> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Schema {
     /// The fixed columns, then the fields that are kept.
     pub columns: Vec<Field>,
@@ -119,6 +128,15 @@ impl Schema {
         let mut filters = Names::default();
         filters.number("PASS", (0, 0));
         Self { columns, numbers: HashMap::new(), contigs: Names::default(), filters, meta: Vec::new() }
+    }
+
+    /// Takes in the names that a copy of it has met, and returns whether they all keep their numbers.
+    pub fn absorb(&mut self, other: Self) -> Result<bool, String> {
+        let mut is_same = self.contigs.absorb(other.contigs) & self.filters.absorb(other.filters);
+        for (at, field) in other.columns.into_iter().enumerate().skip(fixed::COUNT) {
+            is_same &= self.column(Field { description: None, ..field })? == at;
+        }
+        Ok(is_same)
     }
 
     /// The column of a field, which is added if it is new.

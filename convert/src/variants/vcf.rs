@@ -3,13 +3,15 @@
 //! Each thread inflates a piece, takes the unfinished record from the piece before, passes on its own, and
 //! parses the rest. So no index is needed, and a pipe is as good as a file.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use cytearc_storage::parallel::Workers;
 use cytearc_storage::{Context, Error, Result};
+use serde::{Deserialize, Serialize};
 
-use super::builder::{Builder, State};
+use super::builder::{Batch, Builder, Seen, Shared, State};
 use super::header::Header;
 use super::input::{Inflater, Input, Piece};
 use super::numbers::Scratch;
@@ -126,53 +128,126 @@ struct Task {
     to_next: SyncSender<Vec<u8>>,
 }
 
-pub(super) fn read(path: &Path, records: &mut Records, context: &Context) -> Result<()> {
-    let mut input = Input::open(path, &context.progress)?;
-    let ((header, format, leftover), place) = (read_header(&mut input, context)?, input.place.clone());
-    let (shared, gathered) = records.open(&header, &place)?;
+/// What came of reading an input, or part of one.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Parsed {
+    records: usize,
+    /// What is wrong with the record after those.
+    problem: Option<String>,
+    /// Whether the last line has no ending.
+    is_unended: bool,
+}
 
-    // Readers have half of the budget. A record is taken for 64 bytes a sample until it shows otherwise.
-    let (half, record) = (context.holding(context.resources.free() / 2), 64 * header.samples.len());
-    let step = || format!("reading records of {} samples from {place}", header.samples.len());
-    let workers = half.resources.workers_for(0, (PIECE_COPIES * record.max(1 << 20)) as u64, step)?;
-    let room = half.resources.free() as usize / workers / PIECE_COPIES;
-    let size = (4 * record).clamp(*PIECE_BYTES.start(), *PIECE_BYTES.end()).min(room);
+/// Counts the records of an input, so that a problem gets the number of its line.
+pub(super) struct Tally {
+    /// The input, and what its records are called.
+    place: String,
+    done: usize,
+}
 
-    let (to_first, mut from_before) = sync_channel(1);
-    to_first.send(Vec::new()).expect("the receiver is here");
-    let (mut leftover, mut ended) = (Some(Piece::Plain(leftover)), false);
-    let tasks = (gathered.pieces..).map_while(move |number| {
-        let piece = (!ended).then(|| leftover.take().map_or_else(|| input.piece(size), |piece| Ok(Some(piece))))?;
-        ended = !matches!(piece, Ok(Some(_)));
-        let (to_next, next) = sync_channel(1);
-        Some(Task { number, piece, from_before: std::mem::replace(&mut from_before, next), to_next })
-    });
-
-    let work = |(state, inflater, scratch): &mut (State, Inflater, Scratch), task: Task| {
-        let (mut builder, mut count) = (Builder::new(&shared, state, task.number), 0);
-        let parse = |record: &[u8]| {
-            match format {
-                Format::Text => text::parse(record, &header, &mut builder, scratch),
-                Format::Bcf => bcf::parse(record, &header, &mut builder, scratch),
-            }?;
-            count += 1;
-            Ok(())
-        };
-        let parsed = for_each_record(task, format, inflater, room.clamp(16 << 20, MAX_BYTES), parse);
-        Ok((count, parsed.and_then(|()| Ok(builder.finish()?))))
-    };
-    let mut done = if format == Format::Text { header.lines } else { 0 };
-    Workers::new(workers).map(tasks, work, |(count, batches)| {
-        done += count;
-        match batches {
-            Ok(batches) => gathered.add(batches, context),
-            Err(Problem::Other(error)) => Err(error),
-            Err(Problem::Record(problem)) => Err(Error::invalid(
-                format!("{place} {} {}", if format == Format::Text { "line" } else { "record" }, done + 1),
-                problem,
-            )),
+impl Tally {
+    pub fn add(&mut self, parsed: Parsed) -> Result<()> {
+        self.done += parsed.records;
+        if parsed.is_unended {
+            log::warn!("the last line has no line ending: check that the file is not cut short");
         }
-    })
+        parsed
+            .problem
+            .map_or(Ok(()), |problem| Err(Error::invalid(format!("{} {}", self.place, self.done + 1), problem)))
+    }
+}
+
+/// An input whose header has been read.
+pub(super) struct Opened {
+    pub input: Input,
+    pub header: Header,
+    format: Format,
+    /// What was read after the header. A part that starts later has none, and its first line is the part before's.
+    leftover: Option<Vec<u8>>,
+}
+
+pub(super) fn read(path: &Path, records: &mut Records, context: &Context) -> Result<()> {
+    let opened = Opened::new(path, context)?;
+    let (shared, gathered) = records.open(&opened.header, &opened.input.place)?;
+    let mut tally = opened.tally();
+    tally.add(opened.read(&shared, gathered.pieces, context, |batches| gathered.add(batches, context))?)
+}
+
+impl Opened {
+    pub fn new(path: &Path, context: &Context) -> Result<Self> {
+        let mut input = Input::open(path, &context.progress)?;
+        let (header, format, leftover) = read_header(&mut input, context)?;
+        Ok(Self { input, header, format, leftover: Some(leftover) })
+    }
+
+    pub fn tally(&self) -> Tally {
+        let (unit, done) = if self.format == Format::Text { ("line", self.header.lines) } else { ("record", 0) };
+        Tally { place: format!("{} {unit}", self.input.place), done }
+    }
+
+    /// Like [`Input::cut`]. Nothing marks the start of a record in BCF, so it cannot be cut.
+    pub fn cut(&self, path: &Path, parts: u64) -> Result<Option<Vec<Range<u64>>>> {
+        if self.format == Format::Text { self.input.cut(path, parts) } else { Ok(None) }
+    }
+
+    /// Keeps the lines that follow a line ending in one of the ranges that [`cut`](Self::cut) gave.
+    pub fn narrow(&mut self, path: &Path, bytes: Range<u64>) -> Result<()> {
+        self.leftover.take_if(|_| bytes.start > 0);
+        self.input.narrow(path, bytes)
+    }
+
+    /// Parses its records, as pieces that are numbered from `first`, and passes each one's batches to `take`.
+    pub fn read(
+        self,
+        shared: &Shared,
+        first: usize,
+        context: &Context,
+        mut take: impl FnMut((Vec<Batch>, Vec<Seen>)) -> Result<()> + Send,
+    ) -> Result<Parsed> {
+        let (place, Self { mut input, header, format, leftover }) = (self.input.place.clone(), self);
+        let leftover = leftover.unwrap_or_else(|| input.skip_line());
+
+        // Readers have half of the budget. A record is taken for 64 bytes a sample until it shows otherwise.
+        let (half, record) = (context.holding(context.resources.free() / 2), 64 * header.samples.len());
+        let step = || format!("reading records of {} samples from {place}", header.samples.len());
+        let workers = half.resources.workers_for(0, (PIECE_COPIES * record.max(1 << 20)) as u64, step)?;
+        let room = half.resources.free() as usize / workers / PIECE_COPIES;
+        let size = (4 * record).clamp(*PIECE_BYTES.start(), *PIECE_BYTES.end()).min(room);
+
+        let (to_first, mut from_before) = sync_channel(1);
+        to_first.send(Vec::new()).expect("the receiver is here");
+        let (mut leftover, mut ended) = (Some(Piece::Plain(leftover)), false);
+        let tasks = (first..).map_while(move |number| {
+            let piece = (!ended).then(|| leftover.take().map_or_else(|| input.piece(size), |piece| Ok(Some(piece))))?;
+            ended = !matches!(piece, Ok(Some(_)));
+            let (to_next, next) = sync_channel(1);
+            Some(Task { number, piece, from_before: std::mem::replace(&mut from_before, next), to_next })
+        });
+
+        let work = |(state, inflater, scratch): &mut (State, Inflater, Scratch), task: Task| {
+            let (mut builder, mut parsed) = (Builder::new(shared, state, task.number), Parsed::default());
+            let parse = |record: &[u8]| {
+                match format {
+                    Format::Text => text::parse(record, &header, &mut builder, scratch),
+                    Format::Bcf => bcf::parse(record, &header, &mut builder, scratch),
+                }?;
+                parsed.records += 1;
+                parsed.is_unended = format == Format::Text && !record.ends_with(b"\n");
+                Ok(())
+            };
+            match for_each_record(task, format, inflater, room.clamp(16 << 20, MAX_BYTES), parse) {
+                Ok(()) => Ok((parsed, builder.finish()?)),
+                Err(Problem::Other(error)) => Err(error),
+                Err(Problem::Record(problem)) => Ok((Parsed { problem: Some(problem), ..parsed }, Default::default())),
+            }
+        };
+        let mut all = Parsed::default();
+        let read = Workers::new(workers).map(tasks, work, |(own, batches)| {
+            all = Parsed { records: all.records + own.records, is_unended: all.is_unended | own.is_unended, ..own };
+            all.problem.as_ref().map_or_else(|| take(batches), |problem| Err(Error::invalid(&place, problem)))
+        });
+        if all.problem.is_some() { Ok(all) } else { read.map(|()| all) }
+    }
 }
 
 fn for_each_record(
@@ -190,8 +265,7 @@ fn for_each_record(
     if piece.is_none() && !first.is_empty() {
         return match format {
             Format::Bcf => Err(again("it is cut short inside this record".into()).into()),
-            Format::Text => visit(&first)
-                .inspect(|()| log::warn!("the last line has no line ending: check that the file is not cut short")),
+            Format::Text => visit(&first),
         };
     }
     let Some(len) = format.record_len(&first, bytes) else {

@@ -1,5 +1,6 @@
 //! The second step: each array, from its column.
 
+use std::ops::Range;
 use std::sync::PoisonError;
 
 use cytearc_codecs::{Compressor, Encoder, Encoding};
@@ -7,6 +8,7 @@ use cytearc_storage::parallel::Workers;
 use cytearc_storage::vcz::{Axis, Contig, Layout, RegionIndex};
 use cytearc_storage::zarr::{ArraySpec, ArrayWriter, Attributes, ElementType, attributes, grid_points};
 use cytearc_storage::{Context, DataType, Draft, Error, Result, choices};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Imported;
@@ -16,6 +18,7 @@ use super::genotypes::CallChunks;
 use super::order::{Reader, Sorted};
 use super::records::Records;
 use super::schema::fixed;
+use super::spread::Parcels;
 
 /// Unless a variant chunk was asked for, it is halved until no chunk decodes to more than this.
 const LARGEST_CHUNK: usize = 1 << 30;
@@ -24,7 +27,13 @@ const TASK_ROWS: usize = 4096;
 /// What a gathered row takes beside its entry.
 const GATHERED_ROW_BYTES: usize = 32;
 
-pub(super) fn write(records: Records, draft: Draft, compressor: Compressor, context: &Context) -> Result<Imported> {
+pub(super) fn write(
+    records: Records,
+    parcels: Option<Parcels>,
+    draft: Draft,
+    compressor: Compressor,
+    context: &Context,
+) -> Result<Imported> {
     let Records { options, schema, spool, regions, samples, mut gathered } = records;
     let (schema, samples) = (schema.into_inner().unwrap_or_else(PoisonError::into_inner), samples.unwrap_or_default());
     let ((contig_order, contig_ranks), (filter_order, filter_ranks)) =
@@ -51,12 +60,14 @@ pub(super) fn write(records: Records, draft: Draft, compressor: Compressor, cont
     }
     gathered.seen.resize(schema.columns.len(), Default::default());
     let arrays = plan(&schema, &gathered.seen, size.samples, size.samples.div_ceil(options.layout.sample_chunk()));
+    let ranks = &Ranks { contigs: contig_ranks, filters: filter_ranks };
     let mut writer = Writer {
         draft: &draft,
         compressor,
         layout: options.layout,
         sorted: &sorted,
         size,
+        ranks,
         context: context.holding(sorted.bytes()),
     };
     while options.layout.variant_chunk.is_none()
@@ -65,12 +76,14 @@ pub(super) fn write(records: Records, draft: Draft, compressor: Compressor, cont
     {
         writer.layout.variant_chunk = Some(writer.layout.variant_chunk() / 2);
     }
-    let weight = |array: &Planned| writer.spec(array).grid().iter().product::<usize>() as u64;
-    context.progress.begin("writing arrays", arrays.iter().map(weight).sum());
-    for array in &arrays {
-        writer.write(array, if array.content == Content::Contig { &contig_ranks } else { &filter_ranks })?;
+    if let Some(parcels) = parcels {
+        parcels.write(&writer, arrays)?;
+    } else {
+        let weight = |array: &Planned| writer.spec(array).grid().iter().product::<usize>() as u64;
+        context.progress.begin("writing arrays", arrays.iter().map(weight).sum());
+        arrays.iter().try_for_each(|array| array.finish(writer.write(array, 0..size.variants)?))?;
     }
-    writer.write_region_index(&contig_ranks)?;
+    writer.write_region_index()?;
 
     let filter = |&at: &usize| {
         let (name, _, description) = &schema.filters.entries[at];
@@ -92,13 +105,28 @@ fn decoded_bytes(array: &Planned, spec: &ArraySpec) -> usize {
     spec.chunks.iter().fold(size, |bytes, &len| bytes.saturating_mul(len)).saturating_add(text)
 }
 
-struct Writer<'a> {
-    draft: &'a Draft,
-    compressor: Compressor,
-    layout: Layout,
-    sorted: &'a Sorted,
-    size: Imported,
-    context: Context,
+impl Planned {
+    pub(super) fn finish(&self, outputs: Vec<ArrayWriter>) -> Result<()> {
+        let attributes = || Attributes::from_iter([("description".into(), json!(self.description))]);
+        outputs.into_iter().try_for_each(|output| output.finish(attributes()))
+    }
+}
+
+/// The place in the store of each contig and filter, by its number.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Ranks {
+    contigs: Vec<usize>,
+    filters: Vec<usize>,
+}
+
+pub(super) struct Writer<'a> {
+    pub draft: &'a Draft,
+    pub compressor: Compressor,
+    pub layout: Layout,
+    pub sorted: &'a Sorted,
+    pub size: Imported,
+    pub ranks: &'a Ranks,
+    pub context: Context,
 }
 
 #[derive(Default)]
@@ -122,19 +150,24 @@ impl Writer<'_> {
         self.layout.spec(&self.axes(array), array.element)
     }
 
-    fn write(&self, array: &Planned, ranks: &[usize]) -> Result<()> {
+    /// A writer for each array that a column gives.
+    pub fn outputs(&self, array: &Planned) -> Result<Vec<ArrayWriter>> {
         let (spec, axes, flag) = (self.spec(array), self.axes(array), ElementType::Number(DataType::Bool));
-        let mut outputs = vec![(array.name.clone(), spec.clone())];
+        let mut outputs = vec![(array.name.clone(), spec)];
         if array.content == Content::Calls {
             outputs.extend(
                 [("mask", &axes[..]), ("phased", &axes[..2])]
                     .map(|(suffix, axes)| (format!("{}_{suffix}", array.name), self.layout.spec(axes, flag))),
             );
         }
-        let mut writers: Vec<_> = outputs
-            .into_iter()
-            .map(|(name, spec)| ArrayWriter::new(self.draft, &name, spec, self.compressor))
-            .collect::<Result<_>>()?;
+        outputs.into_iter().map(|(name, spec)| ArrayWriter::new(self.draft, &name, spec, self.compressor)).collect()
+    }
+
+    /// Puts the chunks of these `variants`, which are whole shards, and returns the writers.
+    pub fn write(&self, array: &Planned, variants: Range<usize>) -> Result<Vec<ArrayWriter>> {
+        let (spec, mut writers) = (self.spec(array), self.outputs(array)?);
+        let ranks = if array.content == Content::Contig { &self.ranks.contigs } else { &self.ranks.filters };
+        let wanted = variants.start / spec.chunks[0]..variants.end.div_ceil(spec.chunks[0]);
         let encodings: Vec<Encoding> = writers.iter().map(ArrayWriter::encoding).collect();
 
         // Numbers are encoded as they come, and do not compress to more than their entries take.
@@ -168,9 +201,10 @@ impl Writer<'_> {
                 chunks.iter().map(|chunk| chunk.2.len() + 64).sum()
             })
             .map(
-                grid_points(vec![0..grid[0].div_ceil(together), 0..sample_chunks]),
+                grid_points(vec![wanted.start / together..wanted.end.div_ceil(together), 0..sample_chunks]),
                 |scratch: &mut Scratch, task| {
-                    let (mut encoded, rows) = (Vec::new(), task[0] * together..grid[0].min((task[0] + 1) * together));
+                    let (mut encoded, rows) =
+                        (Vec::new(), wanted.start.max(task[0] * together)..wanted.end.min((task[0] + 1) * together));
                     if is_scrambled {
                         let variants = spec.extent(0, rows.start).start..spec.extent(0, rows.end - 1).end;
                         self.sorted.gather(&mut scratch.reader, array.bucket + task[1], variants)?;
@@ -191,9 +225,7 @@ impl Writer<'_> {
                 },
                 |chunks| chunks.into_iter().try_for_each(|(output, at, bytes)| writers[output].put(&at, bytes)),
             )?;
-        writers.into_iter().try_for_each(|writer| {
-            writer.finish(Attributes::from_iter([("description".into(), json!(array.description))]))
-        })
+        Ok(writers)
     }
 
     /// The chunk at `at` of each array that the column gives.
@@ -254,7 +286,7 @@ impl Writer<'_> {
         Ok(vec![chunk?])
     }
 
-    fn write_region_index(&self, contig_ranks: &[usize]) -> Result<()> {
+    fn write_region_index(&self) -> Result<()> {
         let (mut index, mut readers) =
             (RegionIndex::new(self.layout.variant_object()), <[(Reader, usize); 3]>::default());
         let gathered_rows = self
@@ -271,7 +303,7 @@ impl Writer<'_> {
                 }
                 *number = self.sorted.entry(reader, column, row, hint)?.integers().next().unwrap_or(1);
             }
-            index.push(contig_ranks[numbers[0] as usize] as i64, numbers[1], numbers[2]);
+            index.push(self.ranks.contigs[numbers[0] as usize] as i64, numbers[1], numbers[2]);
         }
         index.write(self.draft, self.compressor)
     }

@@ -8,9 +8,11 @@ use cytearc_layout::{CountLayout, DataType};
 use serde_json::json;
 
 use super::schedule::{Part, Schedule, Task};
+use super::spread::Bands;
 use super::summaries::{Members, RowSummary, SummaryWriter};
 use super::tiles::Orientation;
-use super::{LAYOUT_ATTRIBUTE, MatrixPlan, RowSource, stored_type};
+use super::{LAYOUT_ATTRIBUTE, MatrixPlan, MatrixRequest, RowSource, stored_type};
+use crate::cluster::Crew;
 use crate::parallel::Workers;
 use crate::spill::Spool;
 use crate::zarr::{ArraySpec, ArrayWriter, ElementType, attributes};
@@ -51,14 +53,14 @@ pub fn write_matrices(
     }
 }
 
-struct Pass<'a> {
-    source: &'a dyn RowSource,
-    plan: &'a MatrixPlan,
+pub(super) struct Pass<'a> {
+    pub source: &'a dyn RowSource,
+    pub plan: &'a MatrixPlan,
     orientations: Vec<Orientation>,
     sets: Vec<Members>,
     spool: Spool,
     /// Set when a value does not fit the planned type.
-    wider_type: OnceLock<DataType>,
+    pub wider_type: OnceLock<DataType>,
 }
 
 #[derive(Default)]
@@ -68,22 +70,50 @@ struct Scratch {
     encoder: Encoder,
 }
 
-enum Output {
-    Rows { rows: usize, entries: usize, summary: RowSummary },
-    Chunks { orientation: usize, band: usize, first: usize, chunks: Vec<Vec<u8>> },
+pub(super) enum Output {
+    Rows {
+        rows: Range<usize>,
+        entries: usize,
+        summary: RowSummary,
+    },
+    /// Encoded chunks, each with its coordinates.
+    Chunks {
+        orientation: usize,
+        chunks: Vec<([usize; 2], Vec<u8>)>,
+    },
 }
 
 impl Output {
     fn bytes(&self) -> usize {
         match self {
             Self::Rows { summary, .. } => summary.bytes(),
-            Self::Chunks { chunks, .. } => chunks.iter().map(Vec::len).sum(),
+            Self::Chunks { chunks, .. } => chunks.iter().map(|(_, bytes)| bytes.len()).sum(),
         }
     }
 }
 
+/// A writer for `counts` and, if it is wanted, one for `countsT`.
+pub(super) fn writers(
+    draft: &Draft,
+    assay: &str,
+    layout: &CountLayout,
+    request: &MatrixRequest,
+) -> Result<Vec<ArrayWriter>> {
+    let [cells, features] = layout.shape;
+    let arrays = [
+        ("counts", [cells, features], layout.chunks, layout.shards),
+        ("countsT", [features, cells], layout.transposed_chunks, layout.transposed_shards),
+    ];
+    let start = |&(name, shape, chunks, shards): &(&str, [usize; 2], [usize; 2], [usize; 2])| {
+        let spec = ArraySpec::new(&shape, &chunks, ElementType::Number(layout.data_type));
+        let spec = ArraySpec { shards: Some(shards.into()), ..spec };
+        ArrayWriter::new(draft, &format!("{assay}/{name}"), spec, request.profile.for_counts())
+    };
+    arrays[..1 + usize::from(request.transposed)].iter().map(start).collect()
+}
+
 impl<'a> Pass<'a> {
-    fn new(source: &'a dyn RowSource, plan: &'a MatrixPlan, context: &Context) -> Result<Self> {
+    pub fn new(source: &'a dyn RowSource, plan: &'a MatrixPlan, context: &Context) -> Result<Self> {
         let transposed = &[false, true][..1 + usize::from(plan.request.transposed)];
         Ok(Self {
             source,
@@ -96,38 +126,25 @@ impl<'a> Pass<'a> {
     }
 
     fn run(&self, draft: &Draft, assay: &str, context: &Context) -> Result<Written> {
-        let MatrixPlan { layout, request, workers, .. } = self.plan;
-        let [cells, features] = layout.shape;
-        let arrays = [
-            ("counts", [cells, features], layout.chunks, layout.shards),
-            ("countsT", [features, cells], layout.transposed_chunks, layout.transposed_shards),
-        ];
-        let start = |&(name, shape, chunks, shards): &(&str, [usize; 2], [usize; 2], [usize; 2])| {
-            let spec = ArraySpec::new(&shape, &chunks, ElementType::Number(layout.data_type));
-            let spec = ArraySpec { shards: Some(shards.into()), ..spec };
-            ArrayWriter::new(draft, &format!("{assay}/{name}"), spec, request.profile.for_counts())
-        };
-        let mut writers: Vec<_> = arrays[..self.orientations.len()].iter().map(start).collect::<Result<_>>()?;
-        let mut summaries = SummaryWriter::new(draft, assay, layout, &request.feature_sets)?;
-        let (encoding, mut total) = (writers[0].encoding(), 0);
-
-        context.progress.begin(&format!("writing {assay}"), cells as u64);
-        Workers::new(*workers).backlog(self.plan.backlog as usize, Output::bytes).map(
-            Schedule::new(&self.orientations, &self.plan.slabs, *workers),
-            |scratch, task| self.work(scratch, task, &encoding),
-            |output| match output {
+        let MatrixPlan { layout, request, .. } = self.plan;
+        let (mut writers, cells) = (writers(draft, assay, layout, request)?, layout.shape[0]);
+        let (mut summaries, mut total) = (SummaryWriter::new(draft, assay, layout, &request.feature_sets)?, 0);
+        if let Some((crew, job)) = Crew::with(context, &self.source.place(), || Bands::new(self, draft, assay))? {
+            let entries = job.run(&crew, self, &mut writers, &mut summaries);
+            total = draft.dismiss().and(entries)?;
+        } else {
+            context.progress.begin(&format!("writing {assay}"), cells as u64);
+            self.stream(&[0..cells, 0..cells], &writers[0].encoding(), |output| match output {
                 Output::Rows { rows, entries, summary } => {
-                    context.progress.advance(rows as u64);
+                    context.progress.advance(rows.len() as u64);
                     total += entries as u64;
                     summaries.push(summary)
                 }
-                Output::Chunks { orientation, band, first, chunks } => {
-                    chunks.into_iter().zip(first..).try_for_each(|(bytes, chunk)| {
-                        writers[orientation].put(&self.orientations[orientation].coordinates(band, chunk), bytes)
-                    })
+                Output::Chunks { orientation, chunks } => {
+                    chunks.into_iter().try_for_each(|(at, bytes)| writers[orientation].put(&at, bytes))
                 }
-            },
-        )?;
+            })?;
+        }
 
         let fingerprint = summaries.finish()?;
         for (writer, key) in writers.into_iter().zip(["content_fingerprint", "source_fingerprint"]) {
@@ -135,6 +152,26 @@ impl<'a> Pass<'a> {
                 .finish(attributes(json!({LAYOUT_ATTRIBUTE: layout.record(), "complete": true, key: fingerprint})))?;
         }
         Ok(Written { layout: *layout, fingerprint, entries: total })
+    }
+
+    /// Encodes whole bands of `cells` in each orientation. No slab lies across an end of those of `counts`.
+    pub fn stream(
+        &self,
+        cells: &[Range<usize>; 2],
+        encoding: &Encoding,
+        merge: impl FnMut(Output) -> Result<()> + Send,
+    ) -> Result<()> {
+        let [own, other] = [&cells[0], &cells[usize::from(!cells[1].is_empty())]];
+        let parts = [other.start..own.start.min(other.end), own.clone(), own.end.max(other.start)..other.end];
+        let within = |part: Range<usize>| {
+            self.plan.slabs.iter().map(move |slab| slab.start.max(part.start)..slab.end.min(part.end))
+        };
+        let slabs: Vec<_> = parts.into_iter().flat_map(within).filter(|slab| !slab.is_empty()).collect();
+        Workers::new(self.plan.workers).backlog(self.plan.backlog as usize, Output::bytes).map(
+            Schedule::new(&self.orientations, cells, &slabs, self.plan.workers),
+            |scratch, task| self.work(scratch, task, encoding),
+            merge,
+        )
     }
 
     fn work(&self, scratch: &mut Scratch, task: Task, encoding: &Encoding) -> Result<Output> {
@@ -150,9 +187,10 @@ impl<'a> Pass<'a> {
                 let tiles: Option<Vec<_>> = tiles.iter().map(|tile| tile.wait().as_ref()).collect();
                 let tiles =
                     tiles.ok_or_else(|| Error::invalid(self.source.place(), "earlier rows could not be read"))?;
-                let first = chunks.start;
-                let chunks = self.orientations[orientation].encode(&mut scratch.encoder, encoding, &tiles, chunks)?;
-                Ok(Output::Chunks { orientation, band, first, chunks })
+                let shape = &self.orientations[orientation];
+                let encoded = shape.encode(&mut scratch.encoder, encoding, &tiles, chunks.clone())?;
+                let chunks = chunks.map(|chunk| shape.coordinates(band, chunk)).zip(encoded).collect();
+                Ok(Output::Chunks { orientation, chunks })
             }
         }
     }
@@ -202,7 +240,7 @@ impl<'a> Pass<'a> {
                 let _ = part.tile.set(Some(self.spool.keep(offsets, entries)?));
             }
             let summary = RowSummary::new::<T>(slab, self.plan.layout.shape[1], &self.sets);
-            Ok(Output::Rows { rows: rows.len(), entries: slab.columns.len(), summary })
+            Ok(Output::Rows { rows, entries: slab.columns.len(), summary })
         })
     }
 }

@@ -40,6 +40,7 @@ mod read;
 mod schedule;
 mod source;
 mod sources;
+mod spread;
 mod store;
 mod stored_rows;
 mod stored_type;
@@ -58,6 +59,7 @@ pub use read::Selection;
 pub(crate) use read::{for_each_piece, whole_chunk};
 pub use source::{MemoryRows, RowSource, Slabs};
 pub use sources::{Source, forget_sources, relink, source_location};
+pub use spread::{Share, answer};
 pub use store::{Assay, CountStore, is_rna_kind};
 pub use stored_rows::StoredRows;
 

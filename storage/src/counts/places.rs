@@ -3,10 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 const ABSENT: u32 = u32::MAX;
 
 /// For each stored index along one axis, its place in the whole, if it has one. No two share a place.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(from = "Sent", into = "Sent")]
 pub struct Places {
     /// From the first place to the last.
     span: Range<usize>,
@@ -14,12 +17,27 @@ pub struct Places {
     list: Option<Arc<List>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct List {
     places: Vec<u32>,
     /// Each place, ascending, with its stored index.
     by_place: Vec<(u32, u32)>,
     ascends: bool,
+}
+
+/// Places as they travel to a worker.
+type Sent = (Range<usize>, Option<List>);
+
+impl From<Places> for Sent {
+    fn from(places: Places) -> Self {
+        (places.span, places.list.map(Arc::unwrap_or_clone))
+    }
+}
+
+impl From<Sent> for Places {
+    fn from((span, list): Sent) -> Self {
+        Self { span, list: list.map(Arc::new) }
+    }
 }
 
 /// Collects the places of an axis as runs, so that the usual case takes no memory.

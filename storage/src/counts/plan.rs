@@ -2,6 +2,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use cytearc_layout::{CountLayout, DataType, OverBudget, Policy, Profile, Resources};
+use serde::{Deserialize, Serialize};
 
 use super::source::{ENTRY_BYTES, RowSource, SMALLEST_SLAB, slabs, smallest_slab};
 use super::stored_type;
@@ -20,7 +21,7 @@ const MAX_SLAB: u64 = 1 << 28;
 const ENCODER_BYTES: u64 = 6 << 20;
 
 /// What to write of one assay's counts.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct MatrixRequest {
     /// Whether `countsT` is written beside `counts`.
     pub transposed: bool,
@@ -108,7 +109,7 @@ impl MatrixPlan {
         }
     }
 
-    fn for_layout(
+    pub(super) fn for_layout(
         source: &dyn RowSource,
         request: &MatrixRequest,
         layout: CountLayout,

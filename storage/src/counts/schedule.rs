@@ -34,6 +34,8 @@ impl Drop for Part {
 
 pub(super) struct Schedule<'a> {
     orientations: &'a [Orientation],
+    /// The cells to write in each orientation, which are whole bands.
+    cells: &'a [Range<usize>],
     slabs: &'a [Range<usize>],
     next_slab: usize,
     /// A band is encoded this many slabs after its last, by when that one is usually done.
@@ -44,17 +46,23 @@ pub(super) struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    pub fn new(orientations: &'a [Orientation], slabs: &'a [Range<usize>], workers: usize) -> Self {
+    pub fn new(
+        orientations: &'a [Orientation],
+        cells: &'a [Range<usize>],
+        slabs: &'a [Range<usize>],
+        workers: usize,
+    ) -> Self {
         let unfinished_bands = vec![Vec::new(); orientations.len()];
-        Self { orientations, slabs, next_slab: 0, lag: workers - 1, unfinished_bands, encodes: VecDeque::new() }
+        Self { orientations, cells, slabs, next_slab: 0, lag: workers - 1, unfinished_bands, encodes: VecDeque::new() }
     }
 
     fn read(&mut self, rows: Range<usize>) -> Task {
-        let cells = self.slabs[self.slabs.len() - 1].end;
         let mut parts = Vec::new();
         for (orientation, shape) in self.orientations.iter().enumerate() {
-            for band in rows.start / shape.band_rows..rows.end.div_ceil(shape.band_rows) {
-                let band_end = cells.min((band + 1) * shape.band_rows);
+            let cells = &self.cells[orientation];
+            let bands = rows.start / shape.band_rows..rows.end.div_ceil(shape.band_rows);
+            for band in bands.filter(|band| cells.contains(&(band * shape.band_rows))) {
+                let band_end = cells.end.min((band + 1) * shape.band_rows);
                 let (rows, tile) =
                     (rows.start.max(band * shape.band_rows)..rows.end.min(band_end), Promised::default());
                 self.unfinished_bands[orientation].push(tile.clone());

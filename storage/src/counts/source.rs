@@ -44,6 +44,11 @@ pub trait RowSource: Sync {
         0
     }
 
+    /// What the workers of a cluster can open it by, if they can. See [`answer`](super::answer).
+    fn address(&self) -> Option<Vec<u8>> {
+        None
+    }
+
     /// At most how many entries these rows hold.
     fn entries_in(&self, rows: &Range<usize>) -> u64 {
         self.entries_before(rows.end) - self.entries_before(rows.start)

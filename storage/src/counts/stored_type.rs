@@ -74,9 +74,11 @@ pub(super) fn guess(source: &dyn RowSource, context: &Context) -> Result<DataTyp
     }
     let slabs = Slabs::new(source, 0, context)?;
     context.progress.begin("finding the largest count", source.shape()[0] as u64);
+    // A cluster writes the matrix again sooner than this process reads all of it.
+    let most = if context.cluster.is_some() && source.address().is_some() { 8 } else { usize::MAX };
     let (found, mut guess) = (AtomicBool::new(false), None);
     Workers::new(slabs.workers).map(
-        slabs.rows.into_iter().take_while(|_| !found.load(Ordering::Relaxed)),
+        slabs.rows.into_iter().take(most).take_while(|_| !found.load(Ordering::Relaxed)),
         |(slab, bytes): &mut (SparseRows, Numbers), rows| {
             context.progress.advance(rows.len() as u64);
             source.read_values(rows, slab)?;

@@ -4,6 +4,7 @@ use cytearc_codecs::Compressor;
 use cytearc_codecs::simd::chosen;
 use cytearc_layout::fingerprint::{CountsHasher, feature_sums_key, row_digests};
 use cytearc_layout::{CountLayout, DataType};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{MatrixRequest, RowSource, Slabs, Written};
@@ -13,6 +14,7 @@ use crate::zarr::{Appender, Attributes, ElementType, attributes};
 use crate::{Context, Draft, Element, Result, SparseRows, Values, with_element};
 
 /// What some rows add.
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct RowSummary {
     digests: Vec<[u8; 16]>,
     sums: Vec<f64>,
@@ -74,8 +76,23 @@ impl RowSummary {
         }
     }
 
+    /// Adds the rows that follow.
+    pub fn append(&mut self, more: Self) {
+        self.digests.extend(more.digests);
+        self.sums.extend(more.sums);
+        self.positive.extend(more.positive);
+        self.set_sums.resize(more.set_sums.len(), Vec::new());
+        self.set_sums.iter_mut().zip(more.set_sums).for_each(|(all, more)| all.extend(more));
+        self.column_positive.resize(more.column_positive.len(), 0);
+        self.column_positive.iter_mut().zip(more.column_positive).for_each(|(all, more)| *all += more);
+    }
+
+    pub fn row_bytes(sets: usize) -> usize {
+        32 + 8 * sets
+    }
+
     pub fn bytes(&self) -> usize {
-        self.sums.len() * (32 + 8 * self.set_sums.len()) + 4 * self.column_positive.len()
+        self.sums.len() * Self::row_bytes(self.set_sums.len()) + 4 * self.column_positive.len()
     }
 }
 

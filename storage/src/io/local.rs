@@ -122,6 +122,10 @@ impl Store for LocalStore {
         &self.location
     }
 
+    fn address(&self) -> Option<PathBuf> {
+        Some(self.path.clone())
+    }
+
     fn open(&self, key: &str) -> Result<Option<Object>> {
         let file = match self.open_file(self.checked(key)?, OFlags::RDONLY) {
             Ok(file) => file,

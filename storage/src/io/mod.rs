@@ -145,6 +145,11 @@ pub trait Store: Send + Sync {
     /// Fails with [`Error::Changed`] if the whole store has been replaced or removed since it was opened.
     fn check_unchanged(&self) -> Result<()>;
 
+    /// Where another process can [`open`] it, if one can. It may hold credentials, so it is never stored or shown.
+    fn address(&self) -> Option<std::path::PathBuf> {
+        is_remote(self.location()).then(|| self.location().into())
+    }
+
     /// The place of `key`, for messages.
     fn place(&self, key: &str) -> String {
         join(self.location(), key)

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::Vcz;
 use crate::parallel::Workers;
 use crate::zarr::Cursor;
@@ -11,7 +13,7 @@ use crate::{Context, Error, Result, choices};
 const BAND_ROWS: usize = 1 << 15;
 
 /// Part of a contig, as in BED: the positions with `start < POS <= end`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Region {
     /// The contig's name.
     pub contig: String,
@@ -22,7 +24,7 @@ pub struct Region {
 }
 
 /// The variants of one contig or region.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     /// The index of the contig.
     pub contig: usize,

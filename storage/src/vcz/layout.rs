@@ -1,5 +1,6 @@
 use cytearc_codecs::Compressor;
 use cytearc_layout::Profile;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Contig;
@@ -10,7 +11,7 @@ use crate::{Draft, Error, Result, Values};
 pub type Axis<'a> = (&'a str, usize);
 
 /// How a VCZ is cut up and encoded.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     /// The variants in a chunk. By default 1,000.
     pub variant_chunk: Option<usize>,

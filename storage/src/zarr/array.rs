@@ -79,6 +79,12 @@ impl Array {
         &self.path
     }
 
+    /// What lets another process open it, if one can.
+    pub fn address(&self) -> Option<super::ArrayAddress> {
+        let (store, path, checksum) = (self.store.address()?, self.path.clone(), crc32c::crc32c(&self.origin.bytes));
+        Some(super::ArrayAddress { store, path, checksum, every_object_is_stored: self.every_object_is_stored })
+    }
+
     /// Where it is, for messages.
     pub fn place(&self) -> String {
         self.store.place(&self.path)

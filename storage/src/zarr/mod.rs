@@ -3,6 +3,9 @@
 //! zarrs parses metadata and decodes variable-length text and unusual codecs. Shards, and every codec
 //! that [`cytearc_codecs`] knows, take this crate's own path.
 
+use serde::{Deserialize, Serialize};
+
+mod address;
 mod appender;
 mod array;
 mod cursor;
@@ -16,6 +19,7 @@ mod stream;
 mod text;
 mod writer;
 
+pub use address::ArrayAddress;
 pub use appender::Appender;
 pub use array::Array;
 pub use cursor::Cursor;
@@ -28,7 +32,7 @@ pub use text::text_bytes;
 pub use writer::ArrayWriter;
 
 /// The flavour of Zarr in which a store is written.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub enum Dialect {
     /// Zarr v3.
     #[default]

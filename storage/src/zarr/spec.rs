@@ -3,12 +3,13 @@ use std::ops::Range;
 
 use cytearc_codecs::{Compressor, Encoding, Shuffle, Stream};
 use cytearc_layout::DataType;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Dialect;
 
 /// What an array's elements are.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ElementType {
     /// Numbers or booleans.
     Number(DataType),
@@ -116,7 +117,7 @@ impl ArraySpec {
     }
 
     /// The stored object that holds a chunk, and the chunk's slot in it.
-    pub(super) fn locate(&self, chunk: &[usize]) -> (Vec<usize>, usize) {
+    pub(crate) fn locate(&self, chunk: &[usize]) -> (Vec<usize>, usize) {
         let per_object = self.chunks_per_object();
         let slot = chunk.iter().zip(&per_object).fold(0, |slot, (at, count)| slot * count + at % count);
         (chunk.iter().zip(&per_object).map(|(at, count)| at / count).collect(), slot)

@@ -153,8 +153,19 @@ impl ArrayWriter {
         self.writing.take().map_or(Ok(()), Pending::wait)
     }
 
-    pub(super) fn flush(&mut self) -> Result<()> {
+    pub(crate) fn flush(&mut self) -> Result<()> {
         self.write_batch().and_then(|()| self.wait())
+    }
+
+    /// Writes the rest of the whole objects that a guest of a draft has put, and returns the number of their chunks.
+    pub fn finish_share(mut self) -> Result<usize> {
+        assert!(self.open.values().all(|object| object.missing == 0), "a share ends inside a shard");
+        self.flush().map(|()| self.chunks)
+    }
+
+    /// Counts chunks that a guest has written.
+    pub fn add_share(&mut self, chunks: usize) {
+        self.chunks += chunks;
     }
 
     /// Writes the rest, then the metadata with these attributes.

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use cytearc_storage::parallel::Workers;
 use cytearc_storage::{Context, Result};
 use fearless_simd::{dispatch, f64x8, prelude::*};
+use serde::{Deserialize, Serialize};
 
 use super::panel::{Crossed, Panel, Product};
 use super::products::STRIP;
@@ -35,6 +36,10 @@ pub struct LinkageSums {
     pub r2: [(f64, u64); 2],
 }
 
+/// What each of some strips adds to each bin, in order.
+#[derive(Default, Serialize, Deserialize)]
+pub struct StripSums(Vec<[f64; SUMS]>);
+
 struct Sites {
     /// NaN past the last site, which is then at no distance from any.
     positions: [f64; STRIP],
@@ -58,6 +63,10 @@ pub struct LinkageBins {
     paired: usize,
     bytes: u64,
     sums: Vec<[f64; SUMS]>,
+    /// The strips to come that are only paired with later ones.
+    passed_over: usize,
+    /// The sums of each strip, if they are kept apart.
+    apart: Option<StripSums>,
 }
 
 impl LinkageBins {
@@ -72,7 +81,34 @@ impl LinkageBins {
             paired: 0,
             bytes: 0,
             sums: vec![[0.0; SUMS]; edges.len() - 1],
+            passed_over: 0,
+            apart: None,
         }
+    }
+
+    /// Keeps the sums of each strip apart, for other bins to [`add`](Self::add) in order.
+    pub fn by_strip(self) -> Self {
+        Self { apart: Some(StripSums::default()), ..self }
+    }
+
+    /// The memory of one strip's sums, in bins with these edges.
+    pub fn strip_bytes(edges: &[u64]) -> u64 {
+        ((edges.len() - 1) * size_of::<[f64; SUMS]>()) as u64
+    }
+
+    /// Leaves out the pairs among the first `strips` of the stretch that begins.
+    pub fn pass_over(&mut self, strips: usize) {
+        self.passed_over = strips;
+    }
+
+    /// The sums that [`by_strip`](Self::by_strip) has kept.
+    pub fn strips(mut self) -> Result<StripSums> {
+        self.cut().map(|()| self.apart.unwrap_or_default())
+    }
+
+    /// Adds the next strips, which other bins have paired.
+    pub fn add(&mut self, StripSums(strips): &StripSums) {
+        add_strips(&mut self.sums, strips);
     }
 
     /// The memory that it takes with the sites that it holds now.
@@ -92,6 +128,8 @@ impl LinkageBins {
             let panels: Vec<_> = self.columns.iter().map(|columns| Panel::new(1, columns)).collect();
             self.bytes += panels.iter().map(Panel::bytes).sum::<u64>();
             self.strips.push_back(Sites { positions: [f64::NAN; STRIP], panels });
+            self.paired += self.passed_over.min(1);
+            self.passed_over -= self.passed_over.min(1);
         }
         let sites = self.strips.back_mut().expect("one was just made");
         sites.positions[sites.panels[0].len] = position as f64;
@@ -127,7 +165,7 @@ impl LinkageBins {
 
     /// Sums the pairs of the strips that wait, and lets go of those that later sites cannot reach.
     fn pair(&mut self) -> Result<()> {
-        let Self { strips, edges, multiplier, sums, .. } = self;
+        let Self { strips, edges, multiplier, sums, apart, .. } = self;
         let (strips, reach, batch) = (&*strips.make_contiguous(), edges[edges.len() - 1], multiplier.batch());
         let in_reach = |position: f64| strips.partition_point(|sites| position - sites.last() >= reach);
         Workers::new(self.context.resources.threads).map(
@@ -163,10 +201,10 @@ impl LinkageBins {
                 Ok(lanes.iter().flatten().map(total).collect::<Vec<_>>())
             },
             |own| {
-                let own = own.chunks(sums.len());
-                own.for_each(|own| {
-                    sums.as_flattened_mut().iter_mut().zip(own.as_flattened()).for_each(|(sum, own)| *sum += own)
-                });
+                match apart {
+                    Some(StripSums(apart)) => apart.extend(own),
+                    None => add_strips(sums, &own),
+                }
                 Ok(())
             },
         )?;
@@ -175,6 +213,12 @@ impl LinkageBins {
             self.strips.drain(..passed).flat_map(|sites| sites.panels).map(|panel| panel.bytes()).sum::<u64>();
         self.paired = self.strips.len();
         Ok(())
+    }
+}
+
+fn add_strips(sums: &mut [[f64; SUMS]], strips: &[[f64; SUMS]]) {
+    for strip in strips.chunks(sums.len()) {
+        sums.as_flattened_mut().iter_mut().zip(strip.as_flattened()).for_each(|(sum, own)| *sum += own);
     }
 }
 

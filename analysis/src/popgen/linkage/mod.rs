@@ -1,9 +1,13 @@
 //! The decay of linkage disequilibrium with distance, in the moments of Ragsdale and Gravel.
 
+mod spread;
+
 use cytearc_compute::HaplotypeSet;
 use cytearc_compute::pairs::{LinkageBins, LinkageSums, MOMENTS, Multiplier};
 use cytearc_storage::table::Field;
 use cytearc_storage::{Context, DataType, Result, Values};
+use serde::{Deserialize, Serialize};
+pub(super) use spread::answer;
 
 use super::cohort::MAX_BASES;
 use super::columns::plain_nan;
@@ -17,7 +21,7 @@ const ALONE: [(usize, &str); 3] = [(0, "DD"), (3, "Dz"), (9, "pi2")];
 const SIGMAS: [[usize; 2]; 3] = [[0, 9], [2, 14], [1, 11]];
 
 /// Which pairs of sites to sum.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LinkageOptions {
     /// The one or two populations, by name.
     pub populations: Vec<String>,
@@ -90,6 +94,9 @@ pub fn linkage(cohort: &Cohort, options: &LinkageOptions, context: &Context) -> 
     let mut needs = Needs::default();
     let plan = LinkagePlan::new(cohort, options, &mut needs)?;
     cohort.warn_if_unphased()?;
+    if let Some((crew, sent)) = cohort.crew(context)? {
+        return spread::run(&plan, needs, &crew, sent, context);
+    }
     let mut pass = Pass::new(cohort, needs, "pairing sites")?;
     pass.admit(0, context).map_err(|over| cohort.blame_mask(over))?;
     pass.load(0, false, context)?;
@@ -154,10 +161,19 @@ impl<'a> LinkagePlan<'a> {
     }
 
     /// `room` is for the sites that it holds.
-    pub fn begin(&'a self, room: &Context) -> Result<Pairer<'a>> {
+    pub fn begin(&'a self, room: &Context) -> Result<Pairer<'a, LinkageBins>> {
+        Ok(Pairer::new(self, self.bins(room)?, room))
+    }
+
+    fn bins(&self, room: &Context) -> Result<LinkageBins> {
         let bits = self.cohort.variants() * self.sets.iter().map(HaplotypeSet::len).sum::<usize>();
-        let bins = LinkageBins::new(&self.options.edges, &self.sets, Multiplier::new(bits as u64, room)?, room);
-        Ok(Pairer { plan: self, room: room.clone(), thinner: Thinner::new(&self.options.filter), bins, probe: None })
+        Ok(LinkageBins::new(&self.options.edges, &self.sets, Multiplier::new(bits as u64, room)?, room))
+    }
+
+    fn finish(&self, bins: LinkageBins, tally: Tally) -> Result<Linkage> {
+        let LinkageOptions { populations, edges, .. } = self.options.clone();
+        log::info!("the LD of {} is over {tally}", populations.join(" and "));
+        Ok(Linkage { populations, edges, bins: bins.finish()?, tally })
     }
 
     fn probe(&self, site: &Picked) -> (usize, u128) {
@@ -168,16 +184,41 @@ impl<'a> LinkagePlan<'a> {
     }
 }
 
+/// What takes the sites that stay, one stretch after another.
+pub(super) trait Pairing {
+    fn push(&mut self, site: &Picked) -> Result<()>;
+    fn cut(&mut self) -> Result<()>;
+    fn bytes(&self) -> u64;
+}
+
+impl Pairing for LinkageBins {
+    fn push(&mut self, site: &Picked) -> Result<()> {
+        self.push(site.position, &site.calls)
+    }
+
+    fn cut(&mut self) -> Result<()> {
+        self.cut()
+    }
+
+    fn bytes(&self) -> u64 {
+        self.bytes()
+    }
+}
+
 /// Takes the picked sites in order.
-pub(super) struct Pairer<'a> {
+pub(super) struct Pairer<'a, P> {
     plan: &'a LinkagePlan<'a>,
     room: Context,
     thinner: Thinner,
-    bins: LinkageBins,
+    bins: P,
     probe: Option<(usize, u128)>,
 }
 
-impl Pairer<'_> {
+impl<'a, P: Pairing> Pairer<'a, P> {
+    fn new(plan: &'a LinkagePlan<'a>, bins: P, room: &Context) -> Self {
+        Self { plan, room: room.clone(), thinner: Thinner::new(&plan.options.filter), bins, probe: None }
+    }
+
     /// Another analysis holds `beside` bytes of its room.
     pub fn add(&mut self, (sites, tally): PickedPart, beside: u64) -> Result<()> {
         self.thinner.tally.add(&tally);
@@ -186,7 +227,7 @@ impl Pairer<'_> {
             if self.probe.replace(probe).is_some_and(|before| before != probe) {
                 self.end_probe()?;
             }
-            self.thinner.push(site).map_or(Ok(()), |site| self.bins.push(site.position, &site.calls))?;
+            self.thinner.push(site).map_or(Ok(()), |site| self.bins.push(&site))?;
             // Sites that wait are copied into strips at the end of their probe, where a complete one may take twice the room.
             let bytes = beside + 3 * self.thinner.bytes + self.bins.bytes();
             admit_sites(&self.room, bytes, self.plan.cohort, place, "take shorter --bins or more --probes")?;
@@ -195,15 +236,19 @@ impl Pairer<'_> {
     }
 
     fn end_probe(&mut self) -> Result<()> {
-        self.thinner.cut().try_for_each(|site| self.bins.push(site.position, &site.calls))?;
+        self.thinner.cut().try_for_each(|site| self.bins.push(&site))?;
         self.bins.cut()
     }
 
-    pub fn finish(mut self) -> Result<Linkage> {
-        self.end_probe()?;
-        let (LinkageOptions { populations, edges, .. }, tally) = (self.plan.options.clone(), self.thinner.tally);
-        log::info!("the LD of {} is over {tally}", populations.join(" and "));
-        Ok(Linkage { populations, edges, bins: self.bins.finish()?, tally })
+    fn end(mut self) -> Result<(P, Tally)> {
+        self.end_probe().map(|()| (self.bins, self.thinner.tally))
+    }
+}
+
+impl Pairer<'_, LinkageBins> {
+    pub fn finish(self) -> Result<Linkage> {
+        let plan = self.plan;
+        self.end().and_then(|(bins, tally)| plan.finish(bins, tally))
     }
 }
 
