@@ -79,7 +79,8 @@ class S3:
         return f"s3://{BUCKET}/{key}"
 
     def put(self, key, content):
-        assert request(self._files + urllib.parse.quote(key), "PUT", content)[0] < 300
+        # In its first seconds, SeaweedFS drops some of its own connections.
+        assert any(request(self._files + urllib.parse.quote(key), "PUT", content)[0] < 300 for _ in range(5))
 
     def delete(self, key):
         assert request(f"{self._files}{urllib.parse.quote(key)}?recursive=true", "DELETE")[0] < 300

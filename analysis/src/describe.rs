@@ -15,7 +15,10 @@ pub fn describe(root: &Group, context: &Context) -> Result<Value> {
     };
     description["zarr_format"] = json!(root.zarr_format);
     description["format_version"] = json!(root.format_version);
-    description["bytes"] = json!(root.store().size("")?);
+    description["bytes"] = match root.store().size("") {
+        Err(error) if error.io_kind() == Some(std::io::ErrorKind::Unsupported) => Value::Null,
+        size => json!(size?),
+    };
     Ok(description)
 }
 

@@ -88,7 +88,7 @@ impl log::Log for Console {
         let level =
             if record.level() == Level::Warn { "warning".into() } else { record.level().as_str().to_lowercase() };
         // Names from files must not be able to steer the terminal.
-        let message = record.args().to_string().replace(char::is_control, "\u{fffd}");
+        let message = cytearc_storage::io::redact(&record.args().to_string()).replace(char::is_control, "\u{fffd}");
         let line = format!("{time}{level}: {message}\n");
         let _ = BAR.suspend(|| io::stderr().write_all(line.as_bytes()));
         let _ = self.file.as_ref().map(|mut file| file.write_all(line.as_bytes()));

@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use cytearc_storage::parallel::Workers;
-use cytearc_storage::zarr::{Array, ChunkStream};
+use cytearc_storage::zarr::Array;
 use cytearc_storage::{Context, Result};
 
 use crate::gpu::{self, GpuKernel};
@@ -15,6 +15,8 @@ const BAND_ROWS: usize = 1 << 16;
 const PARTIALS: u64 = 4;
 /// The fewest rows that a band is cut down to.
 const LEAST_ROWS: usize = 256;
+/// The rows of shards, or the bands if those are taller, whose indexes are asked for ahead.
+const SHARDS_AHEAD: usize = 8;
 
 /// One pass of a kernel over some rows of an array.
 pub struct Scan<'a, K> {
@@ -96,7 +98,7 @@ impl<'a, K: Kernel> Scan<'a, K> {
         context: &Context,
     ) -> Result<Shape> {
         let (spec, resources) = (self.array.spec(), &context.resources);
-        let ahead = context.prefetch.saturating_sub(1) as u64 * ChunkStream::MEMORY / 2;
+        let ahead = context.prefetch.saturating_sub(1) as u64 * self.array.stream_bytes() / 2;
         let (chunk, each) = (spec.chunks[0], |rows| self.worker_bytes(rows) + backend_bytes(rows) + ahead);
         let step = || format!("{} over chunks of {:?} in {}", self.purpose, spec.chunks, self.array.place());
         let workers = resources.workers_for(0, each(chunk.min(LEAST_ROWS)), step)?;
@@ -129,7 +131,18 @@ impl<'a, K: Kernel> Scan<'a, K> {
             };
             own.reduce(self.kernel, self.array, rows, chunks)
         };
-        self.drive(shape, context, |rows| self.array.stream(self.chunks(rows)), reduce, finish, merge)
+        let start = |rows: &Range<usize>| {
+            self.expect_shards_from(rows);
+            self.array.stream(self.chunks(rows))
+        };
+        self.drive(shape, context, start, reduce, finish, merge)
+    }
+
+    /// Lets a remote store fetch the indexes of the shards that hold these rows and the next.
+    fn expect_shards_from(&self, rows: &Range<usize>) {
+        let Some(shard) = &self.array.spec().shards else { return };
+        let end = self.rows[self.rows.partition_point(|range| range.end < rows.end)].end;
+        self.array.expect(self.chunks(&(rows.start..end.min(rows.end + SHARDS_AHEAD * shard[0].max(rows.len())))));
     }
 
     /// The pass itself: `start` begins the reads of a band, and `reduce` turns them into its partial.

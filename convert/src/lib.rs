@@ -13,7 +13,7 @@ mod zip;
 use std::path::{Path, PathBuf};
 
 use cytearc_storage::cluster::{Answer, Request};
-use cytearc_storage::io::local_path;
+use cytearc_storage::io::{local_path, shown};
 use cytearc_storage::{Context, Error, Result};
 
 /// Runs a task that an import has handed to a cluster.
@@ -28,10 +28,15 @@ fn shared_location(input: &Path) -> Option<PathBuf> {
     std::path::absolute(path).ok().filter(|path| !is_own && (path.is_file() || path.is_dir()))
 }
 
+/// The one name of a URL, or of a path that exists.
+fn resolved(location: &Path) -> Option<PathBuf> {
+    local_path(location).map_or_else(|_| Some(shown(location).into()), |path| path.canonicalize().ok())
+}
+
 /// Refuses an input that replacing the output would delete.
 fn refuse_input_inside(input: &Path, output: &Path) -> Result<()> {
-    match (input.canonicalize(), local_path(output)?.canonicalize()) {
-        (Ok(inner), Ok(outer)) if inner != outer && inner.starts_with(&outer) => Err(Error::invalid(
+    match (resolved(input), resolved(output)) {
+        (Some(inner), Some(outer)) if inner != outer && inner.starts_with(&outer) => Err(Error::invalid(
             input.display(),
             format!("it lies inside the output {}: choose another output", output.display()),
         )),
@@ -41,10 +46,9 @@ fn refuse_input_inside(input: &Path, output: &Path) -> Result<()> {
 
 /// Refuses an output inside the input, and an input that replacing the output would delete.
 fn refuse_nesting(input: &Path, output: &Path) -> Result<()> {
-    let (input, output) = (local_path(input)?, local_path(output)?);
     refuse_input_inside(input, output)?;
-    let parent = output.ancestors().skip(1).find_map(|folder| folder.join(".").canonicalize().ok());
-    if parent.zip(input.canonicalize().ok()).is_some_and(|(parent, input)| parent.starts_with(input)) {
+    let parent = output.ancestors().skip(1).find_map(|folder| resolved(&folder.join(".")));
+    if parent.zip(resolved(input)).is_some_and(|(parent, input)| parent.starts_with(input)) {
         return Err(Error::invalid(output.display(), "it lies inside the input: choose another output"));
     }
     Ok(())
@@ -52,8 +56,7 @@ fn refuse_nesting(input: &Path, output: &Path) -> Result<()> {
 
 /// Refuses an output that would replace the input with less.
 fn refuse_same(input: &Path, output: &Path) -> Result<()> {
-    let resolved = |path| local_path(path).map(|path| path.canonicalize().ok());
-    match (resolved(input)?, resolved(output)?) {
+    match (resolved(input), resolved(output)) {
         (Some(one), Some(other)) if one == other => {
             Err(Error::invalid(input.display(), "it is the output too, and would be lost: choose another output"))
         }

@@ -10,27 +10,34 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cytearc_layout::Resources;
-use cytearc_storage::io::{Bytes, Listing, Object, Pending, Store, Write, local_path};
+use cytearc_storage::io::{Bytes, InputFile, Listing, Object, Pending, Store, Write, is_file, is_folder, shown};
 use cytearc_storage::spill::Spool;
 use cytearc_storage::zarr::Group;
 use cytearc_storage::{Context, Error, Result};
-use rawzip::{CompressionMethod, FileReader, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder};
+use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, ZipLocator};
 
 /// A deflated member up to this size is inflated anew for each read, and a larger one once, to a spill file.
 const SMALL_MEMBER: u64 = 1 << 20;
 
 /// Opens a Zarr folder or a zipped Zarr, which may lie in the archive's only top folder.
 pub(crate) fn open_root(path: &Path, context: &Context) -> Result<Group> {
-    let path = local_path(path)?;
-    match path.is_file() {
-        true => Group::open_root(Arc::new(ZipStore::new(path, context)?)),
-        false => Group::open_path(path, context),
+    match is_folder(path, context)? || !is_file(path, context)? {
+        true => Group::open_path(path, context),
+        false => Group::open_root(Arc::new(ZipStore::new(path, context)?)),
+    }
+}
+
+struct Archive(InputFile);
+
+impl ReaderAt for Archive {
+    fn read_at(&self, out: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.0.read_at(out, offset)
     }
 }
 
 struct ZipStore {
     location: String,
-    archive: ZipArchive<FileReader>,
+    archive: ZipArchive<Archive>,
     members: BTreeMap<String, Member>,
     resources: Resources,
 }
@@ -53,10 +60,11 @@ fn unreadable(place: impl Display, error: impl Display) -> Error {
 
 impl ZipStore {
     fn new(path: &Path, context: &Context) -> Result<Self> {
-        let location = path.display().to_string();
-        let file = File::open(path).map_err(|error| Error::io("open", &location, error))?;
+        let (location, file) = (shown(path), InputFile::open_for_seeking(path, context)?);
         let (mut buffer, mut members) = (vec![0; rawzip::RECOMMENDED_BUFFER_SIZE], BTreeMap::new());
-        let archive = ZipArchive::from_file(file, &mut buffer).map_err(|error| unreadable(&location, error))?;
+        let len = file.size();
+        let archive = ZipLocator::new().locate_in_reader(Archive(file), &mut buffer, len);
+        let archive = archive.map_err(|(_, error)| unreadable(&location, error))?;
         let mut entries = archive.entries(&mut buffer);
         while let Some(entry) = entries.next_entry().map_err(|error| unreadable(&location, error))? {
             let name = String::from_utf8_lossy(entry.file_path().as_ref()).replace('\\', "/");
@@ -136,6 +144,10 @@ impl ZipStore {
 impl Store for ZipStore {
     fn location(&self) -> &str {
         &self.location
+    }
+
+    fn address(&self) -> Option<std::path::PathBuf> {
+        None
     }
 
     fn open(&self, key: &str) -> Result<Option<Object>> {

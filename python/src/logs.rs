@@ -19,7 +19,8 @@ impl log::Log for Queue {
 
     fn log(&self, record: &log::Record) {
         if self.enabled(record.metadata()) {
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).push((record.level(), record.args().to_string()));
+            let message = cytearc_storage::io::redact(&record.args().to_string()).into_owned();
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).push((record.level(), message));
         }
     }
 

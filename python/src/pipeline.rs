@@ -65,7 +65,7 @@ fn run_page(
 ) -> PyResult<String> {
     store.run(py, |own, context| {
         let page = Report::new(own, &store.open_run(label, own, context)?)?.html(&colours, context)?;
-        path.map_or(Ok(()), |path| page_file(&path, overwrite)?.finish_with(page.as_bytes())).map(|()| page)
+        path.map_or(Ok(()), |path| page_file(&path, overwrite, context)?.finish_with(page.as_bytes())).map(|()| page)
     })
 }
 

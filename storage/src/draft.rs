@@ -13,13 +13,16 @@ use serde_json::json;
 pub use sharing::{Invitation, Packer, Parcel};
 
 use crate::access::{keep_access, limit_access};
-use crate::io::{Bytes, LocalStore, Store, is_at, join, local_path, sync};
+use crate::io::{Bytes, LocalStore, Store, is_at, is_remote, join, local_path, sync};
+use crate::lease::Lease;
 use crate::parallel::lock;
 use crate::zarr::{Attributes, Dialect, METADATA, stamp};
 use crate::{Context, Error, Result};
 
 /// The object that marks a place as being written.
 pub(crate) const CLAIM: &str = ".cytearc-claim";
+/// Any of these makes a folder a store.
+pub(crate) const ROOT_DOCUMENTS: [&str; 3] = [METADATA, ".zgroup", ".zarray"];
 /// Within the staging folder of a replacement, the new store; after the exchange, the old one.
 pub(crate) const STAGED: &str = "store";
 
@@ -32,6 +35,7 @@ pub struct Draft {
     store: Arc<dyn Store>,
     names: Mutex<HashSet<String>>,
     claim: Option<Claim>,
+    lease: Option<Lease>,
     replaces: Option<PathBuf>,
     committed: bool,
     /// Whether another process owns it, and so cleans up.
@@ -40,8 +44,11 @@ pub struct Draft {
 
 impl Draft {
     /// Starts a store in a new or empty folder. With `overwrite`, a Zarr store that is there stays
-    /// whole until the commit exchanges it for the new one.
+    /// whole until the commit exchanges it for the new one. A remote one is never replaced.
     pub fn create(path: impl AsRef<Path>, overwrite: bool, context: &Context) -> Result<Self> {
+        if is_remote(&path) {
+            return Self::leased(crate::io::open(path, context)?, overwrite, context);
+        }
         let path = local_path(path.as_ref())?;
         let replaces = match (is_zarr(path), overwrite) {
             (true, false) => return Err(Error::Exists { place: path.display().to_string() }),
@@ -63,10 +70,22 @@ impl Draft {
             store,
             names: Mutex::default(),
             claim: Some(claim),
+            lease: None,
             replaces,
             committed: false,
             is_guest: false,
         })
+    }
+
+    fn leased(store: Arc<dyn Store>, overwrite: bool, context: &Context) -> Result<Self> {
+        // A service that can only be read says so before it is asked anything.
+        store.complete(CLAIM)?;
+        let lease = match Lease::take(store.clone(), context) {
+            Err(Error::Exists { place }) if overwrite => return Err(not_replaced(place)),
+            lease => Some(lease?),
+        };
+        let (dialect, names) = (Dialect::V3, Mutex::default());
+        Ok(Self { dialect, store, names, claim: None, lease, replaces: None, committed: false, is_guest: false })
     }
 
     /// Starts a store in any back end. It cannot replace one.
@@ -81,6 +100,7 @@ impl Draft {
             store,
             names: Mutex::default(),
             claim: None,
+            lease: None,
             replaces: None,
             committed: false,
             is_guest: false,
@@ -91,7 +111,7 @@ impl Draft {
 
     /// Closes a local store to whoever may not open the one at `source`. Call it before writing anything.
     pub fn limit_access_to(&self, source: &Path) -> Result<()> {
-        let Some(claim) = &self.claim else { return Ok(()) };
+        let Some(claim) = self.claim.as_ref().filter(|_| !is_remote(source)) else { return Ok(()) };
         let root = if self.replaces.is_some() { claim.folder.join(STAGED) } else { claim.folder.clone() };
         limit_access(local_path(source)?, &root)
             .map_err(|error| Error::io("set the mode of", self.store.location(), error))
@@ -105,10 +125,13 @@ impl Draft {
     /// The store, for writing at or under `key`, which is noted for removal should the draft fail.
     pub fn writer_of(&self, key: &str) -> Result<&Arc<dyn Store>> {
         let name = key.split('/').next().unwrap_or(key);
-        if lock(&self.names).insert(name.to_owned())
-            && let (Some(claim), None) = (&self.claim, &self.replaces)
-        {
-            claim.note(name).map_err(|error| Error::io("write", self.store.location(), error))?;
+        let mut names = lock(&self.names);
+        if !names.contains(name) {
+            if let (Some(claim), None) = (&self.claim, &self.replaces) {
+                claim.note(name).map_err(|error| Error::io("write", self.store.location(), error))?;
+            }
+            self.lease.iter().try_for_each(|lease| lease.note(name))?;
+            names.insert(name.to_owned());
         }
         Ok(&self.store)
     }
@@ -136,7 +159,7 @@ impl Draft {
             let bytes = source.read(&object, offset..object.len.min(offset + STEP))?;
             self.writer_of(key)?.start_writes(vec![crate::io::Write { key: key.into(), offset, bytes }])?.wait()?;
         }
-        Ok(())
+        self.store.complete(key)
     }
 
     /// Makes everything durable, then visible, by publishing the root group with these attributes.
@@ -146,6 +169,7 @@ impl Draft {
             self.writer_of(name)?.publish(name, bytes, false)?;
         }
         self.committed = true;
+        self.lease.iter_mut().for_each(|lease| lease.keep = true);
         let Some(claim) = &mut self.claim else { return Ok(()) };
         match &self.replaces {
             Some(old) => exchange(&claim.folder.join(STAGED), old).map_err(|error| cannot_replace(old, &error))?,
@@ -159,8 +183,8 @@ impl Draft {
 
 impl Drop for Draft {
     fn drop(&mut self) {
-        // A local claim cleans up by itself.
-        if self.claim.is_none() && !self.is_guest {
+        // A claim or a lease cleans up by itself.
+        if self.claim.is_none() && self.lease.is_none() && !self.is_guest {
             for name in lock(&self.names).iter().filter(|_| !self.committed) {
                 let _ = self.store.remove(name);
             }
@@ -170,7 +194,7 @@ impl Drop for Draft {
 }
 
 fn is_zarr(path: &Path) -> bool {
-    [METADATA, ".zgroup", ".zarray"].iter().any(|name| path.join(name).is_file())
+    ROOT_DOCUMENTS.iter().any(|name| path.join(name).is_file())
 }
 
 pub(crate) fn exchange(one: &Path, other: &Path) -> io::Result<()> {
@@ -180,6 +204,17 @@ pub(crate) fn exchange(one: &Path, other: &Path) -> io::Result<()> {
 pub(crate) fn cannot_replace(path: &Path, error: &io::Error) -> Error {
     let problem = format!("it cannot be replaced in one step here ({error}): write to a new name, or delete it first");
     Error::invalid(path.display(), problem)
+}
+
+pub(crate) fn not_replaced(place: String) -> Error {
+    Error::invalid(
+        place,
+        "an object store cannot replace a folder in one step: write to a new name, or delete it first",
+    )
+}
+
+pub(crate) fn occupied(place: &str) -> Error {
+    Error::invalid(place, "it exists and is not a Zarr store, so it is never replaced: choose another name")
 }
 
 /// A folder held through a locked file, which lists what has been written there.
@@ -195,12 +230,9 @@ impl Claim {
     fn take(folder: &Path, shown: &Path) -> Result<Self> {
         let place = shown.display().to_string();
         let failed = |error| Error::io("create", &place, error);
-        let occupied = || {
-            Error::invalid(&place, "it exists and is not a Zarr store, so it is never replaced: choose another name")
-        };
         let (path, owns_folder) = (folder.join(CLAIM), !folder.exists());
         if !owns_folder && !folder.is_dir() {
-            return Err(occupied());
+            return Err(occupied(&place));
         }
         fs::create_dir_all(folder).map_err(failed)?;
         let file = File::options().read(true).append(true).create(true).open(&path).map_err(failed)?;
@@ -222,7 +254,7 @@ impl Claim {
         claim.keep = false;
         claim.clear().map_err(failed)?;
         if fs::read_dir(folder).map_err(failed)?.count() > 1 {
-            return Err(occupied());
+            return Err(occupied(&place));
         }
         claim.note(".").map_err(failed)?;
         Ok(claim)
@@ -231,7 +263,12 @@ impl Claim {
     /// Takes the hidden folder in which what will be at `path` is made.
     pub(crate) fn beside(path: &Path, shown: &Path) -> Result<Self> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let mut claim = Self::take(&path.with_file_name(format!(".{name}.cytearc-staging")), shown)?;
+        Self::owning(&path.with_file_name(format!(".{name}.cytearc-staging")), shown)
+    }
+
+    /// Takes a folder that goes with the claim.
+    pub(crate) fn owning(folder: &Path, shown: &Path) -> Result<Self> {
+        let mut claim = Self::take(folder, shown)?;
         claim.owns_folder = true;
         Ok(claim)
     }

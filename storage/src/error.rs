@@ -2,6 +2,8 @@ use std::fmt::Display;
 
 use cytearc_layout::{OverBudget, SettingError};
 
+use crate::io::redact;
+
 /// Why an operation failed. Each message names the place and the remedy.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -17,7 +19,7 @@ pub enum Error {
     #[error("{place}: {problem}")]
     Invalid { place: String, problem: String },
     /// The output is already there.
-    #[error("{place} already exists: choose another name, or pass --overwrite to replace it")]
+    #[error("{} already exists: choose another name, or pass --overwrite to replace it", redact(.place))]
     Exists { place: String },
     /// Another writer holds the output.
     #[error("{place} is being written by another process: wait for it to end, or choose another name")]
@@ -32,7 +34,7 @@ pub enum Error {
     #[error("cannot use the GPU: {problem}; --device cpu runs without it")]
     Gpu { problem: String },
     /// A step cannot fit the memory budget.
-    #[error(transparent)]
+    #[error("{}", clean(.0))]
     OverBudget(#[from] OverBudget),
     /// A setting cannot be used.
     #[error(transparent)]
@@ -58,12 +60,18 @@ impl Error {
 
     /// A failed system call, where `action` is a verb such as "read".
     pub fn io(action: &'static str, place: impl Display, source: impl Into<std::io::Error>) -> Self {
-        Self::Io { action, place: clean(place), source: source.into() }
+        // A reader of a remote file passes this crate's errors on within the system's.
+        source.into().downcast().unwrap_or_else(|source| Self::Io { action, place: clean(place), source })
+    }
+
+    /// The kind of the failed system call or request, if that is what it is.
+    pub fn io_kind(&self) -> Option<std::io::ErrorKind> {
+        if let Self::Io { source, .. } = self { Some(source.kind()) } else { None }
     }
 }
 
 fn clean(text: impl Display) -> String {
-    crate::io::redact(&text.to_string()).into_owned()
+    redact(&text.to_string()).into_owned()
 }
 
 /// Up to a dozen of `names`, for a message that offers the valid choices.

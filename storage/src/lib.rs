@@ -1,6 +1,6 @@
 //! Zarr stores for the two big matrices of genomics: cells by genes, and variants by samples.
 //!
-//! This is the crate to link. It needs no async runtime, and never prints: messages go to [`log`], and
+//! This is the crate to link. Without its feature `remote` it needs no async runtime. It never prints: messages go to [`log`], and
 //! progress to the [`Context`].
 //!
 //! | To | See |
@@ -50,6 +50,7 @@ pub mod counts;
 mod draft;
 mod error;
 pub mod io;
+mod lease;
 pub mod parallel;
 pub mod results;
 mod sparse;

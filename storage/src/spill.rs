@@ -63,6 +63,13 @@ impl Spool {
     }
 }
 
+/// The folder for spills or, if that is in memory, the system's temporary folder on disk.
+pub fn disk_folder(resources: &Resources) -> PathBuf {
+    let on_disk = std::path::Path::new("/var/tmp");
+    let is_better = is_in_memory(&resources.tmp_dir) && on_disk.is_dir() && !is_in_memory(on_disk);
+    if is_better { on_disk.into() } else { resources.tmp_dir.clone() }
+}
+
 fn check_room(folder: &std::path::Path, bytes: u64) -> Result<()> {
     let space = rustix::fs::statvfs(folder).map_err(|errno| Error::io("spill to", folder.display(), errno))?;
     let (spill, free) = (ByteSize(bytes), ByteSize(space.f_bavail.saturating_mul(space.f_frsize)));

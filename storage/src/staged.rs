@@ -2,12 +2,13 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::access::limit_access;
 use crate::draft::{Claim, STAGED, cannot_replace, exchange};
-use crate::io::{local_path, sync};
-use crate::{Error, Result, keep_access};
+use crate::io::{Upload, is_remote, local_path, sync};
+use crate::{Context, Error, Result, keep_access};
 
 /// The claim on an output that is not a store of its own, for which there is [`Draft`](crate::Draft).
 ///
@@ -16,11 +17,23 @@ pub struct Staged {
     claim: Claim,
     target: PathBuf,
     overwrite: bool,
+    /// The way to a remote target.
+    upload: Option<Upload>,
 }
 
 impl Staged {
     /// Claims `target`. With `overwrite`, whatever is there will be replaced: the caller checks that it may be.
-    pub fn new(target: &Path, overwrite: bool) -> Result<Self> {
+    /// A remote file is made on a local disk. A remote folder is never replaced, and its files appear one by one.
+    pub fn new(target: &Path, overwrite: bool, context: &Context) -> Result<Self> {
+        if let Some(upload) = Upload::new(target, overwrite, context)? {
+            let mut private = tempfile::Builder::new();
+            let folder =
+                private.prefix("cytearc-").permissions(fs::Permissions::from_mode(0o700)).tempdir_in(&upload.tmp_dir);
+            let folder = folder.map_err(|error| Error::io("create a folder in", upload.tmp_dir.display(), error))?;
+            let claim = Claim::owning(&folder.keep(), target)?;
+            claim.note(STAGED).map_err(|error| Error::io("write", target.display(), error))?;
+            return Ok(Self { claim, target: target.into(), overwrite, upload: Some(upload) });
+        }
         let shown = local_path(target)?;
         if !overwrite && shown.symlink_metadata().is_ok() {
             return Err(Error::Exists { place: shown.display().to_string() });
@@ -28,7 +41,7 @@ impl Staged {
         let target = shown.canonicalize().unwrap_or_else(|_| shown.components().collect());
         let claim = Claim::beside(&target, shown)?;
         claim.note(STAGED).map_err(|error| Error::io("write", shown.display(), error))?;
-        Ok(Self { claim, target, overwrite })
+        Ok(Self { claim, target, overwrite, upload: None })
     }
 
     /// Where to make the file or the folder.
@@ -39,13 +52,16 @@ impl Staged {
     /// Closes what is at [`path`](Self::path) to whoever may not open `source`, or what it will replace.
     pub fn limit_access_to(&self, source: &Path) -> Result<()> {
         let kept = if self.target.exists() { keep_access(&self.target, &self.path()) } else { Ok(()) };
-        let source = local_path(source)?;
-        kept.and_then(|()| limit_access(source, &self.path()))
+        let source = (!is_remote(source)).then(|| local_path(source)).transpose()?;
+        kept.and_then(|()| source.map_or(Ok(()), |source| limit_access(source, &self.path())))
             .map_err(|error| Error::io("set the mode of", self.target.display(), error))
     }
 
     /// Moves `made`, which is at or under [`path`](Self::path) and has been flushed, into place.
     pub fn publish(self, made: &Path) -> Result<()> {
+        if let Some(upload) = &self.upload {
+            return upload.send_path(made);
+        }
         let failed = |error: io::Error| Error::io("write", self.target.display(), error);
         File::open(made).and_then(|made| sync(&made)).map_err(failed)?;
         match self.target.symlink_metadata() {

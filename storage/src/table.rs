@@ -80,8 +80,12 @@ impl Table {
         if let Some(other) = [&array].into_iter().chain(&mask).find(|array| array.spec().shape != [self.rows]) {
             return Err(Error::damaged(other.place(), format!("it is not a column of {} rows", self.rows)));
         }
+        [&array].into_iter().chain(&mask).for_each(|array| array.expect_rows(0..1));
         let flags = |mask: &Array, rows| Ok(mask.read_integers(rows)?.iter().map(|&flag| flag != 0).collect());
         let read = move |rows: Range<usize>| {
+            // Whoever reads a whole band goes on to the next.
+            let ahead = if rows.len() == BAND_ROWS { rows.start..rows.end + 2 * BAND_ROWS } else { 0..0 };
+            [&array].into_iter().chain(&mask).for_each(|array| array.expect_rows(ahead.clone()));
             let missing = mask.as_ref().map(|mask| flags(mask, rows.clone())).transpose();
             missing.and_then(|missing| Ok(Column { values: array.read_rows(rows)?, missing }))
         };

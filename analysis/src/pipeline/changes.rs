@@ -1,6 +1,7 @@
 use std::path::Path;
 
-use cytearc_storage::{Error, Result};
+use cytearc_storage::io::InputFile;
+use cytearc_storage::{Context, Error, Result};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -67,8 +68,9 @@ impl Changes {
     }
 
     /// Makes the changes in a JSON file of the form `{"stage": {"name": value}}`.
-    pub fn read(&mut self, path: &Path) -> Result<()> {
-        let bytes = std::fs::read(path).map_err(|error| Error::io("read", path.display(), error))?;
+    pub fn read(&mut self, path: &Path, context: &Context) -> Result<()> {
+        let (mut file, mut bytes) = (InputFile::open(path, context)?.into_reader(), Vec::new());
+        file.read_to_end(&mut bytes).map_err(|error| Error::io("read", path.display(), error))?;
         let parsed = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes));
         let example = r#"write UTF-8 JSON such as {"pca": {"dims": 30}, "paris": false}"#;
         let stages: Map<String, Value> =

@@ -125,9 +125,13 @@ impl Filter {
 
     /// The measures that are bounded and that the store has as cell columns.
     fn stored_measures(&self, store: &CountStore, assay: &Assay) -> Result<Vec<String>> {
-        let present = store.cells.names()?;
+        if let Some(attrs) = &self.attrs {
+            return Ok(attrs.clone());
+        }
         let standard = COUNTS.iter().chain(&PERCENTAGES).map(|measure| format!("{}_{measure}", assay.name));
-        Ok(self.attrs.clone().unwrap_or_else(|| standard.filter(|column| present.contains(column)).collect()))
+        let cells = &store.cells.group;
+        cells.expect(standard.clone());
+        standard.filter_map(|name| cells.find_array(&name).map(|found| found.and(Some(name))).transpose()).collect()
     }
 
     /// The cell columns that it reads, all of which must exist.

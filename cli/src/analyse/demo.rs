@@ -9,6 +9,7 @@ use cytearc_analysis::report::{Report, STAGE_HEADER, stage_rows};
 use cytearc_convert::export::OutputFile;
 use cytearc_convert::simulate;
 use cytearc_storage::counts::{CountStore, WriteOptions};
+use cytearc_storage::io::{child, shown};
 use cytearc_storage::layout::ByteSize;
 use cytearc_storage::vcz::Vcz;
 use cytearc_storage::{Context, Draft, Error, Result};
@@ -41,12 +42,12 @@ pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> 
         tempfile::tempdir_in(tmp_dir).map_err(|error| Error::io("create a folder in", tmp_dir.display(), error))?;
     let folder = options.output.as_deref().unwrap_or(temporary.path());
     let demo = Demo { write: WriteOptions { profile: common.profile, ..Default::default() }, common, context };
-    demo.counts(&folder.join("cells.zarr"), options.cells)?;
-    demo.pipeline(&folder.join("cells.zarr"), &folder.join("cells.html"))?;
-    demo.genotypes(&folder.join("cohort.vcz"), options.variants)?;
+    demo.counts(&child(folder, "cells.zarr"), options.cells)?;
+    demo.pipeline(&child(folder, "cells.zarr"), &child(folder, "cells.html"))?;
+    demo.genotypes(&child(folder, "cohort.vcz"), options.variants)?;
     match &options.output {
         Some(folder) => {
-            print(format!("\nThe stores are in {}: try `cytearc info` on them, and open cells.html.", folder.display()))
+            print(format!("\nThe stores are in {}: try `cytearc info` on them, and open cells.html.", shown(folder)))
         }
         None => print("\nTo keep the stores and the pipeline's report, add -o FOLDER."),
     }
@@ -88,7 +89,7 @@ impl Demo<'_> {
     }
 
     fn pipeline(&self, path: &Path, page: &Path) -> Result<()> {
-        let (page, context) = (OutputFile::create(page, self.common.overwrite)?, self.context);
+        let (page, context) = (OutputFile::create(page, self.common.overwrite, self.context)?, self.context);
         let store = CountStore::open(path, context)?;
         // Simulated genes have no cell-cycle names.
         let settings = Settings { cell_cycle: Switch(None), ..Settings::default() };

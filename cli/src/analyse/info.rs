@@ -30,9 +30,9 @@ pub fn describe(store: &Path, json: bool, context: &Context) -> Result<()> {
         .map_or("written by another tool".into(), |version| format!("store format {version}"));
     print(format!(
         "{}: Zarr v{}, {writer}, {}",
-        store.display(),
+        cytearc_storage::io::shown(store),
         found["zarr_format"],
-        ByteSize(found["bytes"].as_u64().unwrap_or(0))
+        found["bytes"].as_u64().map_or("of unknown size".into(), |bytes| ByteSize(bytes).to_string())
     ))?;
     if found["kind"] == "counts" {
         print(format!("{} cells, with {}", found["cells"], names(&found["cell_columns"])))?;
@@ -90,7 +90,7 @@ pub fn verify(store: &Path, context: &Context) -> Result<()> {
     };
     print(format!(
         "{}: no damage found in {} chunks of {} arrays{absent}{compared}",
-        store.display(),
+        cytearc_storage::io::shown(store),
         found.chunks,
         found.arrays
     ))

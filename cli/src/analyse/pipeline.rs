@@ -86,9 +86,9 @@ struct SettingOptions {
 }
 
 impl Options {
-    fn settings(&self) -> Result<Settings> {
+    fn settings(&self, context: &Context) -> Result<Settings> {
         let (own, mut changes) = (&self.settings, Changes::default());
-        own.params.iter().try_for_each(|path| changes.read(path))?;
+        own.params.iter().try_for_each(|path| changes.read(path, context))?;
         let flags = [
             ("assay", json!(own.assay)),
             ("cell_key", json!(self.cells.cell_key)),
@@ -113,7 +113,7 @@ impl Options {
 
 pub fn run(options: Options, context: &Context) -> Result<()> {
     share_one_heap();
-    let (settings, path, folder) = (options.settings()?, &options.store, options.results.as_deref());
+    let (settings, path, folder) = (options.settings(context)?, &options.store, options.results.as_deref());
     let store = CountStore::open(path, context)?;
     folder.iter().try_for_each(|folder| store.refuse_output(folder))?;
     let CellOptions { cells: list, id_column, conditions, within, .. } = options.cells;

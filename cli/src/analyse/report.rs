@@ -95,7 +95,7 @@ pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> 
     let report = Report::new(&store, &run)?;
 
     // Every output is opened first, so that one which is refused leaves none of the others.
-    let page = options.html.as_deref().map(|path| page_file(path, common.overwrite)).transpose()?;
+    let page = options.html.as_deref().map(|path| page_file(path, common.overwrite, context)).transpose()?;
     let cells = options
         .cells
         .as_deref()

@@ -81,7 +81,7 @@ pub fn subset(arguments: SubsetArguments, common: &Common, context: &Context) ->
         assays,
         output: output(&arguments.policy, common)?,
     };
-    let ((regions, samples), layout) = (arguments.part.read()?, arguments.layout.layout(common));
+    let ((regions, samples), layout) = (arguments.part.read(context)?, arguments.layout.layout(common));
     let picks = |filter: &Filter| filter.list.is_some() || !filter.conditions.is_empty();
     let picks_counts =
         picks(&counts.cells) || picks(&counts.features) || counts.run.is_some() || !counts.assays.is_empty();

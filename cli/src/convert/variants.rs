@@ -55,8 +55,8 @@ pub struct PartOptions {
 
 impl PartOptions {
     /// The regions and the samples.
-    pub fn read(self) -> Result<(Vec<String>, Vec<String>)> {
-        Ok((self.region, self.samples_file.as_deref().map_or(Ok(self.samples), read_names)?))
+    pub fn read(self, context: &Context) -> Result<(Vec<String>, Vec<String>)> {
+        Ok((self.region, self.samples_file.as_deref().map_or(Ok(self.samples), |path| read_names(path, context))?))
     }
 }
 
@@ -75,8 +75,8 @@ struct Choices {
 }
 
 impl Choices {
-    fn options(self, common: &Common) -> Result<ImportOptions> {
-        let (regions, samples) = self.part.read()?;
+    fn options(self, common: &Common, context: &Context) -> Result<ImportOptions> {
+        let (regions, samples) = self.part.read(context)?;
         Ok(ImportOptions {
             regions,
             samples,
@@ -115,13 +115,13 @@ pub struct AllelOptions {
 }
 
 pub fn vcf(options: VcfOptions, common: &Common, context: &Context) -> Result<()> {
-    import_vcf(&options.inputs, &options.store, &options.choices.options(common)?, context)
+    import_vcf(&options.inputs, &options.store, &options.choices.options(common, context)?, context)
         .map(|found| report(&options.store, found))
 }
 
 pub fn allel(options: AllelOptions, common: &Common, context: &Context) -> Result<()> {
     let AllelOptions { input, store, contig, choices } = options;
-    import_allel(&input, &store, contig.as_deref(), &choices.options(common)?, context)
+    import_allel(&input, &store, contig.as_deref(), &choices.options(common, context)?, context)
         .map(|found| report(&store, found))
 }
 

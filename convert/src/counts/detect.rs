@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use cytearc_storage::io::{child, is_file, is_folder, is_remote, shown};
 use cytearc_storage::{Context, Error, Result};
 
 use super::text::{TextFile, delimited, folder, market};
@@ -27,7 +28,9 @@ impl Format {
             Self::Loom(_) => ("a loom file", &["--matrix"]),
             Self::Tenx(_, groups) if groups == &[tenx::MATRIX] => ("a 10x file with one matrix", &[]),
             Self::Tenx(..) => ("a 10x file", &["--genome"]),
-            Self::Market(path, _) if path != input && path.parent() != Some(input) => {
+            Self::Market(path, _)
+                if path != input && Path::new(&shown(path)).parent() != Some(Path::new(&shown(input))) =>
+            {
                 ("Matrix Market", &["--genome", "--rows"])
             }
             Self::Market(..) => ("one Matrix Market matrix", &["--rows"]),
@@ -61,16 +64,20 @@ impl Format {
             Error::invalid(input.display(), format!("it is not {formats}: {remedy}"))
         };
         let zarr = || Ok::<Box<dyn Tree>, Error>(Box::new(Zarr(crate::zip::open_root(input, context)?)));
-        let tree = if ["zarr.json", ".zgroup"].iter().any(|name| input.join(name).is_file()) {
+        let (is_folder, has) = (is_folder(input, context)?, |name| is_file(&child(input, name), context));
+        let tree = if is_folder && (has("zarr.json").unwrap_or(false) || has(".zgroup")?) {
             zarr()?
-        } else if input.is_dir() {
-            let path = folder::find_matrix(input, genome)?.ok_or_else(|| unknown("name a file in this folder"))?;
-            let file = TextFile::open(&path)?;
+        } else if is_folder {
+            let path = folder::find_matrix(input, genome, context)?;
+            let remedy =
+                if is_remote(input) { "check the URL, or name a file under it" } else { "name a file in this folder" };
+            let path = path.ok_or_else(|| unknown(remedy))?;
+            let file = TextFile::open(&path, context)?;
             return Ok(Self::Market(path, file));
-        } else if let Some(tree) = Hdf5::open(input, &context.resources)? {
+        } else if let Some(tree) = Hdf5::open(input, context)? {
             Box::new(tree)
         } else {
-            let file = TextFile::open(input)?;
+            let file = TextFile::open(input, context)?;
             match file.start() {
                 [b'P', b'K', 3, 4, ..] => zarr()?,
                 [] => return Err(unknown("the file is empty, so check the path")),

@@ -20,7 +20,7 @@ use std::str::FromStr;
 
 use cytearc_layout::SettingError;
 use cytearc_storage::counts::{self, NewAssay, WriteOptions, Written};
-use cytearc_storage::io::local_path;
+use cytearc_storage::io::InputFile;
 use cytearc_storage::table::ColumnSource;
 use cytearc_storage::{Context, Draft, Error, Result, choices};
 
@@ -88,8 +88,8 @@ pub fn import(
     options: &ImportOptions,
     context: &Context,
 ) -> Result<Vec<(String, Written)>> {
-    let input = local_path(input)?;
     let format = Format::of(input, options, context)?;
+    let context = &context.holding(InputFile::most_memory(input, context));
     crate::refuse_input_inside(input, output)?;
     crate::refuse_same(input, output)?;
     let draft = Draft::create(output, options.overwrite, context)?;

@@ -68,27 +68,27 @@ enum Square {
 
 /// Starts the table `NAME.ids.tsv`, which says what each row of the array `NAME.npy` is.
 pub fn labels_beside(array: &Path, fields: &[Field], overwrite: bool, context: &Context) -> Result<TableWriter> {
-    TableWriter::create(&array.with_extension("ids.tsv"), fields, 0, overwrite, context)
+    TableWriter::create(&super::with_extension(array, "ids.tsv"), fields, 0, overwrite, context)
 }
 
 impl SquareWriter {
     /// A NumPy array of 32-bit or 64-bit floats, with its labels beside it.
     pub fn numpy(path: &Path, labels: Labels, data_type: DataType, overwrite: bool, context: &Context) -> Result<Self> {
-        let array = ArrayFile::new(OutputFile::create(path, overwrite)?, data_type, &[labels[0].1.len(); 2])?;
+        let array = ArrayFile::new(OutputFile::create(path, overwrite, context)?, data_type, &[labels[0].1.len(); 2])?;
         let (fields, columns): (Vec<_>, Vec<_>) = labels.into_iter().unzip();
         let mut labels = labels_beside(path, &fields, overwrite, context)?;
         labels.push(&columns).map(|()| Self(Square::NumPy { array, labels }))
     }
 
     /// GCTA's binary GRM: `path`, which ends in `.grm.bin`, with its `.grm.N.bin` and `.grm.id`.
-    pub fn gcta(path: &Path, samples: &[String], overwrite: bool) -> Result<Self> {
+    pub fn gcta(path: &Path, samples: &[String], overwrite: bool, context: &Context) -> Result<Self> {
         if let Some(name) = samples.iter().find(|name| name.is_empty() || name.contains(char::is_whitespace)) {
             let problem =
                 format!("GCTA's list of ids cannot hold the sample '{name}', as spaces end an id: write .npy");
             return Err(Error::invalid(path.display(), problem));
         }
-        let create = |extension| OutputFile::create(&path.with_extension(extension), overwrite);
-        let (values, counts, ids) = (OutputFile::create(path, overwrite)?, create("N.bin")?, create("id")?);
+        let create = |extension| OutputFile::create(&super::with_extension(path, extension), overwrite, context);
+        let (values, counts, ids) = (OutputFile::create(path, overwrite, context)?, create("N.bin")?, create("id")?);
         let lines: String = samples.iter().map(|name| format!("{name}\t{name}\n")).collect();
         ids.file().write_all(lines.as_bytes()).map_err(|error| ids.failed(error))?;
         Ok(Self(Square::Gcta { values, counts, ids, len: samples.len() }))

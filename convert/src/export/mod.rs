@@ -15,7 +15,7 @@ pub use counts::{CountFormat, Element, ExportOptions, annotations, export_counts
 use cytearc_layout::OverBudget;
 use cytearc_storage::table::Field;
 use cytearc_storage::{Context, Error, Result, Values};
-pub use file::{OutputFile, extension_of, page_file};
+pub use file::{OutputFile, extension_of, page_file, with_extension};
 pub use matrix::{ArrayFile, Labels, SquareWriter, labels_beside};
 pub use spectrum::write_spectrum;
 
@@ -47,7 +47,7 @@ impl TableWriter {
     /// Writes the format that the extension names: `tsv` (also `txt` or `bed`), `csv`, `parquet` or `npy`.
     /// `rows` is about the most rows that will come.
     pub fn create(path: &Path, fields: &[Field], rows: u64, overwrite: bool, context: &Context) -> Result<Self> {
-        let place = path.display().to_string();
+        let place = cytearc_storage::io::shown(path);
         let failed = |error| Error::io("write", &place, error);
         let extension = extension_of(path);
         if !["tsv", "txt", "bed", "csv", "parquet", "npy"].contains(&&extension[..]) {
@@ -59,11 +59,11 @@ impl TableWriter {
             let remedy = Some("write .tsv or .npy, or ask for fewer columns".into());
             context.resources.admit(bytes, step).map_err(|over| OverBudget { remedy, ..over })?;
         }
-        let destination = OutputFile::create(path, overwrite)?;
+        let destination = OutputFile::create(path, overwrite, context)?;
         let file = destination.file().try_clone().map_err(failed)?;
         let format: Box<dyn Format> = match &extension[..] {
             "parquet" => Box::new(parquet::Parquet::new(file, fields, rows).map_err(failed)?),
-            "npy" => Box::new(npy::Npy::new(file, fields, file::folder_of(path)).map_err(failed)?),
+            "npy" => Box::new(npy::Npy::new(file, fields, destination.folder()).map_err(failed)?),
             other => Box::new(delimited::Delimited::new(file, if other == "csv" { b',' } else { b'\t' }, fields)),
         };
         Ok(Self { format, place, bytes, destination: Some(destination) })

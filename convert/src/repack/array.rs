@@ -51,7 +51,7 @@ pub(super) fn copy(
                 .min(from.grid()[axis])
         };
         let old = ((0..task.len()).map(old_along).product::<usize>() + 1) * from.chunk_bytes();
-        new as u64 + if by_planes { source.block_reader_bytes() } else { ChunkStream::MEMORY + old as u64 }
+        new as u64 + if by_planes { source.block_reader_bytes() } else { source.stream_bytes() + old as u64 }
     };
     let resources = &context.resources;
     while let Some(axis) = task

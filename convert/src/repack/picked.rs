@@ -6,7 +6,7 @@ use std::ops::Range;
 use cytearc_codecs::simd::{chosen, set_bits};
 use cytearc_codecs::{Compressor, Decoder, Encoder, PlaneSet, Shuffle};
 use cytearc_storage::parallel::Workers;
-use cytearc_storage::zarr::{Array, ArraySpec, ArrayWriter, ChunkStream, Cursor, chunk_box, grid_points};
+use cytearc_storage::zarr::{Array, ArraySpec, ArrayWriter, Cursor, chunk_box, grid_points};
 use cytearc_storage::{Context, Draft, Result, Values};
 use fearless_simd::dispatch;
 
@@ -75,7 +75,7 @@ pub(super) fn copy(
         && from.chunks[2..] == spec.shape[2..];
     let inner: usize = spec.shape.iter().skip(2).product();
     let (whole, each_index) = (from.chunk_bytes() * from.grid().iter().skip(2).product::<usize>(), 16 + 5 * inner);
-    let reader = if by_planes { source.block_reader_bytes() } else { ChunkStream::MEMORY + 3 * whole as u64 };
+    let reader = if by_planes { source.block_reader_bytes() } else { source.stream_bytes() + 3 * whole as u64 };
     let indices: usize = spec.chunks.iter().chain(&from.chunks).sum();
     let step = || format!("copying part of {} from chunks of {:?} to {:?}", source.place(), from.chunks, spec.chunks);
     let each = reader + (2 * spec.chunk_bytes() + each_index * indices) as u64;

@@ -104,7 +104,7 @@ impl Filter {
     /// It in words, for the record of a run. `within` is the label of the run whose cells it chooses among.
     pub fn describe(&self, within: Option<&str>) -> Vec<String> {
         let mut words = Vec::from_iter(within.map(|label| format!("within the run {label}")));
-        words.extend(self.list.iter().map(|path| format!("listed in {}", path.display())));
+        words.extend(self.list.iter().map(|path| format!("listed in {}", cytearc_storage::io::shown(path))));
         words.extend(self.mask.iter().map(|_| "chosen by the caller".into()));
         words.extend(self.conditions.iter().map(|condition| format!("where {condition}")));
         words

@@ -2,7 +2,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use cytearc_layout::parse_count;
-use cytearc_storage::{Error, Result};
+use cytearc_storage::{Context, Error, Result};
 
 use super::{DELIMITERS, fields, for_each_line};
 
@@ -11,9 +11,9 @@ const MAX_PREAMBLE: usize = 5;
 
 /// Calls `visit` with the contig and the bases of each interval of a BED file.
 /// It may be gzipped, and start with comments or a header.
-pub fn read_bed(path: &Path, mut visit: impl FnMut(&str, Range<u64>) -> Result<()>) -> Result<()> {
+pub fn read_bed(path: &Path, context: &Context, mut visit: impl FnMut(&str, Range<u64>) -> Result<()>) -> Result<()> {
     let (mut delimiter, mut preamble) = (None, 0);
-    for_each_line(path, |number, line| {
+    for_each_line(path, context, |number, line| {
         let first_word = line.split_whitespace().next().unwrap_or_default();
         let is_blank = line.chars().all(|letter| DELIMITERS.contains(&letter) || letter == '"');
         if is_blank || first_word.starts_with('#') || matches!(first_word, "track" | "browser") {

@@ -56,8 +56,8 @@ fn most(matches: &Matches) -> usize {
 impl Keyed {
     /// Reads the file, and finds its ids. `id_column` is their header, or their column's number from 1.
     pub fn read(path: &Path, ids: Ids, id_column: Option<&str>, context: &Context) -> Result<Self> {
-        let (name, mut lines, mut numbers) = (path.display().to_string(), Labels::default(), Vec::new());
-        for_each_line(path, |number, line| {
+        let (name, mut lines, mut numbers) = (cytearc_storage::io::shown(path), Labels::default(), Vec::new());
+        for_each_line(path, context, |number, line| {
             numbers.push(number);
             lines.push(line.as_bytes(), &name, number as u64)?;
             let step = || format!("reading {number} lines of {name}");

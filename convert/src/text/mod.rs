@@ -10,12 +10,12 @@ mod region;
 mod table;
 mod typed;
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 pub use bed::read_bed;
-use cytearc_storage::{Error, Result};
+use cytearc_storage::io::InputFile;
+use cytearc_storage::{Context, Error, Result};
 pub(crate) use id_index::IdIndex;
 pub(crate) use keyed::{Ids, read_id_list};
 pub use populations::{PopulationOptions, labelled_populations, populations};
@@ -36,9 +36,10 @@ pub(crate) fn gunzipped(mut file: impl BufRead + Send + 'static) -> io::Result<B
 }
 
 /// Calls `visit` with the number and the text of each line that holds any, of a UTF-8 file that may be gzipped.
-fn for_each_line(path: &Path, mut visit: impl FnMut(usize, &str) -> Result<()>) -> Result<()> {
+fn for_each_line(path: &Path, context: &Context, mut visit: impl FnMut(usize, &str) -> Result<()>) -> Result<()> {
     let failed = |error| Error::io("read", path.display(), error);
-    let mut reader = BufReader::new(File::open(path).and_then(|file| gunzipped(BufReader::new(file))).map_err(failed)?);
+    let mut reader =
+        BufReader::new(gunzipped(BufReader::new(InputFile::open(path, context)?.into_reader())).map_err(failed)?);
     let (mut bytes, mut number) = (Vec::new(), 0);
     while reader.by_ref().take(64 * MAX_LINE as u64).read_until(b'\n', &mut bytes).map_err(failed)? > 0 {
         let refuse = |problem: &str| Error::invalid(format!("{} line {}", path.display(), number + 1), problem);
@@ -60,9 +61,9 @@ fn for_each_line(path: &Path, mut visit: impl FnMut(usize, &str) -> Result<()>) 
 }
 
 /// The names in a file that has one to a line.
-pub fn read_names(path: &Path) -> Result<Vec<String>> {
+pub fn read_names(path: &Path, context: &Context) -> Result<Vec<String>> {
     let mut names = Vec::new();
-    for_each_line(path, |_, line| {
+    for_each_line(path, context, |_, line| {
         names.extend(fields(line, '\t').into_iter().next());
         Ok(())
     })?;

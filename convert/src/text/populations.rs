@@ -2,6 +2,7 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use cytearc_storage::io;
 use cytearc_storage::vcz::{Population, Vcz};
 use cytearc_storage::{Context, Error, Result, choices};
 
@@ -27,17 +28,26 @@ pub struct PopulationOptions {
 
 /// The populations of a store's samples, which are none if nothing assigns any.
 pub fn populations(vcz: &Vcz, options: &PopulationOptions, context: &Context) -> Result<Vec<Population>> {
-    let beside = PathBuf::from(format!("{}.pops.tsv", vcz.root.place().trim_end_matches('/')));
+    let store =
+        vcz.root.store().address().filter(|address| io::is_remote(address)).unwrap_or_else(|| vcz.root.place().into());
+    let beside =
+        io::with_path(&store, |store| format!("{}.pops.tsv", store.to_string_lossy().trim_end_matches('/')).into());
+    // The credentials that open a store need not reach beside it, and one at the top of a bucket has nothing there.
+    let is_beside = || match io::is_file(&beside, context) {
+        Err(error) if error.io_kind() == Some(std::io::ErrorKind::PermissionDenied) => Ok(false),
+        found => found,
+    };
     let source = match &options.source {
         Some(source) => source,
-        None if beside.is_file() => &beside,
+        None if is_beside()? => &beside,
         None if options.chosen.is_empty() && options.column.is_none() => return Ok(Vec::new()),
         None => {
             return Err(Error::invalid(vcz.root.place(), "its samples have no populations: assign them with --pops"));
         }
     };
     let samples = vcz.sample_ids()?;
-    let in_store = source.to_str().filter(|name| !source.exists() && !name.starts_with(['/', '.']));
+    let in_store =
+        source.to_str().filter(|name| !source.exists() && !io::is_remote(source) && !name.starts_with(['/', '.']));
     let (origin, labels) = match in_store.map(|name| vcz.root.find_array(name)).transpose()?.flatten() {
         Some(array) if array.spec().shape == [samples.len()] => {
             (array.place(), array.read_all()?.into_text().into_iter().enumerate().collect())
@@ -50,7 +60,7 @@ pub fn populations(vcz: &Vcz, options: &PopulationOptions, context: &Context) ->
         }
         None => read_table(source, &samples, options.column.as_deref(), context)?,
     };
-    group(labels, samples.len(), &options.chosen, &source.display().to_string(), &origin)
+    group(labels, samples.len(), &options.chosen, &io::shown(source), &origin)
 }
 
 /// The populations that a label for each sample gives, in order of appearance. `place` is for messages.
@@ -109,7 +119,7 @@ type Labels = Vec<(usize, String)>;
 fn read_table(path: &Path, samples: &[String], column: Option<&str>, context: &Context) -> Result<(String, Labels)> {
     let index: HashMap<&str, usize> = samples.iter().enumerate().map(|(at, name)| (&name[..], at)).collect();
     let (mut lines, mut bytes) = (Vec::new(), 0);
-    for_each_line(path, |number, line| {
+    for_each_line(path, context, |number, line| {
         bytes += LINE_BYTES + 2 * line.len() as u64;
         context.resources.admit(bytes, || format!("reading {number} lines of populations from {}", path.display()))?;
         lines.push((number, line.to_owned()));
@@ -169,7 +179,7 @@ fn read_table(path: &Path, samples: &[String], column: Option<&str>, context: &C
     if let Some((example, ..)) = unknown.first() {
         log::warn!("{} samples in {} are not in the store, such as '{example}'", unknown.len(), path.display());
     }
-    Ok((format!("column {} of {}", table.describe(label_column), path.display()), labels))
+    Ok((format!("column {} of {}", table.describe(label_column), io::shown(path)), labels))
 }
 
 /// The delimiter and the column with which most lines name a sample of the store beside something else.

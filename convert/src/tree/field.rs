@@ -1,9 +1,9 @@
 //! One field of a dataset of records, read as a dataset of its own.
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
+use cytearc_storage::io::InputFile;
 use cytearc_storage::zarr::for_each_shared_run;
 use cytearc_storage::{Error, Result};
 
@@ -28,7 +28,7 @@ pub enum Text {
     Bytes,
     Utf32,
     /// By a reference into the heap of this HDF5 file.
-    Heap(Arc<File>),
+    Heap(Arc<InputFile>),
 }
 
 /// Where a field lies in a record, and what it holds.

@@ -1,9 +1,9 @@
 //! HDF5's global heap, which holds text of any length. The library follows it only for whole datasets of text.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+
+use cytearc_storage::io::InputFile;
 
 /// The bytes of a reference: the text's length, its collection's address and its number there.
 pub const REFERENCE_BYTES: usize = 16;
@@ -25,7 +25,7 @@ fn number(bytes: &[u8]) -> u64 {
 
 impl Heap {
     /// The bytes that `reference` points at, or `None` if they are not there.
-    pub fn get(&mut self, file: &File, reference: &[u8]) -> Option<&[u8]> {
+    pub fn get(&mut self, file: &InputFile, reference: &[u8]) -> Option<&[u8]> {
         let (len, address) = (number(&reference[..4]), number(&reference[4..12]));
         if len == 0 {
             return Some(&[]);
@@ -36,7 +36,7 @@ impl Heap {
         self.bytes.get(self.objects.get(&number(&reference[12..]))?.clone())
     }
 
-    fn load(&mut self, file: &File, address: u64) -> Option<()> {
+    fn load(&mut self, file: &InputFile, address: u64) -> Option<()> {
         let mut header = [0; HEADER];
         self.address = None;
         file.read_exact_at(&mut header, address).ok()?;

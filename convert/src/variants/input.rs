@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use cytearc_storage::io::local_path;
-use cytearc_storage::{Error, Progress, Result};
+use cytearc_storage::io::{InputFile, local_path, shown};
+use cytearc_storage::{Context, Error, Progress, Result};
 
 use crate::text::gunzipped;
 
@@ -53,16 +53,16 @@ fn block_len(header: &[u8]) -> usize {
 }
 
 impl Input {
-    pub fn open(path: &Path, progress: &Arc<dyn Progress>) -> Result<Self> {
-        let is_stdin = path.as_os_str() == "-";
-        let place = if is_stdin { "standard input".into() } else { path.display().to_string() };
+    pub fn open(path: &Path, context: &Context) -> Result<Self> {
+        let (is_stdin, progress) = (path.as_os_str() == "-", &context.progress);
+        let place = if is_stdin { "standard input".into() } else { shown(path) };
         let failed = |error| Error::io("read", &place, error);
         let (raw, len): (Box<dyn Read + Send>, _) = if is_stdin {
             (Box::new(io::stdin()), 0)
         } else {
-            let file = File::open(local_path(path)?).map_err(failed)?;
-            let len = file.metadata().map_err(failed)?.len();
-            (Box::new(file), len)
+            let file = InputFile::open(path, context)?;
+            let len = file.size();
+            (file.into_reader(), len)
         };
         if len > 0 {
             progress.begin(&format!("reading {place}"), len);

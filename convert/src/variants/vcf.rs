@@ -175,7 +175,7 @@ pub(super) fn read(path: &Path, records: &mut Records, context: &Context) -> Res
 
 impl Opened {
     pub fn new(path: &Path, context: &Context) -> Result<Self> {
-        let mut input = Input::open(path, &context.progress)?;
+        let mut input = Input::open(path, context)?;
         let (header, format, leftover) = read_header(&mut input, context)?;
         Ok(Self { input, header, format, leftover: Some(leftover) })
     }

@@ -57,8 +57,8 @@ impl Mask {
     #[new]
     fn read(py: Python<'_>, path: PathBuf, limits: Limits) -> PyResult<Self> {
         limits.run(py, |context| {
-            let mut mask = AccessibleBuilder::new(path.display(), context);
-            read_bed(&path, |contig, bases| mask.push(contig, bases))?;
+            let mut mask = AccessibleBuilder::new(cytearc_storage::io::shown(&path), context);
+            read_bed(&path, context, |contig, bases| mask.push(contig, bases))?;
             mask.finish().map(Self)
         })
     }

@@ -45,7 +45,7 @@ fn table_with(
     context: &Context,
 ) -> Result<(Draft, Attributes)> {
     let place = table.group.place();
-    let draft = Draft::create(&place, true, context)?;
+    let draft = Draft::create(local_path(Path::new(&place))?, true, context)?;
     // It is opened again under the claim, so that another writer's columns are not lost.
     let old = Group::open_path(&place, context)?;
     let is_new = |name: &str| columns.iter().any(|column| column.name == name);
@@ -81,7 +81,7 @@ pub fn add_assay(
     check_assay_name(&name, &place)?;
     let folder = local_path(Path::new(&place))?;
     let target = folder.join(&name);
-    let staged = Staged::new(&target, replaces.is_some())?;
+    let staged = Staged::new(&target, replaces.is_some(), context)?;
     let old = store.root.find_group(&name)?;
     let may_go = old.is_some_and(|old| replaces.is_some_and(|mark| old.attributes.contains_key(mark)));
     if target.exists() && !may_go || KINDS.contains(&&name[..]) && name != kind {

@@ -49,7 +49,7 @@ pub struct Assay {
 }
 
 impl CountStore {
-    /// Opens the store in a local folder.
+    /// Opens the store at a path or a URL.
     pub fn open(path: impl AsRef<Path>, context: &Context) -> Result<Self> {
         Self::new(Group::open_path(path, context)?, context)
     }
@@ -66,6 +66,11 @@ impl CountStore {
 
     pub(super) fn reached_through(root: Group, chain: &[String], context: &Context) -> Result<Self> {
         let has = |name: &str| root.attributes.get(name).is_some_and(|value| !value.is_null() && *value != false);
+        root.store().expect_listing(root.path());
+        let declared = root.attributes.get("assayTypes").and_then(|kinds| kinds.as_object());
+        let declared: Vec<String> = declared.into_iter().flat_map(|kinds| kinds.keys().cloned()).collect();
+        root.expect(["cellData", "cellData/ids"].into_iter().chain(declared.iter().map(String::as_str)));
+        root.expect_absent("matrices");
         let is_mounted_workspace =
             root.attributes.get(mount::ATTRIBUTE).is_some_and(|own| own["workspace"].is_string());
         let refusal = if has("cytearc:import_source") && !has("cytearc:import_complete") {
@@ -81,7 +86,11 @@ impl CountStore {
             return Err(Error::invalid(root.place(), problem));
         }
         let mut assays = Vec::new();
-        for name in root.names()? {
+        let names = match root.names() {
+            Err(error) if error.io_kind() == Some(std::io::ErrorKind::Unsupported) && !declared.is_empty() => declared,
+            names => names?,
+        };
+        for name in names {
             let is_assay = |group: &Group| {
                 group.attributes.contains_key("is_assay") && !group.attributes.contains_key("cytearc:pending_assay")
             };
@@ -128,6 +137,7 @@ impl CountStore {
         let name = group.path();
         let declared = self.root.attributes.get("assayTypes").and_then(|kinds| kinds[name].as_str());
         let kind = declared.unwrap_or(if KINDS.contains(&name) { name } else { "Assay" });
+        group.expect(["featureData", "featureData/ids", "counts", "countsT"]);
         let features = Table::open(group.group("featureData")?)?;
         let shape = [self.cells.rows(), features.rows()];
 

@@ -69,7 +69,8 @@ impl Draft {
             return Err(Error::invalid(store.location(), problem));
         }
         let (dialect, names) = (invitation.dialect, Mutex::default());
-        let guest = Self { dialect, store, names, claim: None, replaces: None, committed: false, is_guest: true };
+        let guest =
+            Self { dialect, store, names, claim: None, lease: None, replaces: None, committed: false, is_guest: true };
         let done = work(&guest)?;
         // Files are flushed once, by the commit.
         if io::is_remote(&invitation.address) {

@@ -137,6 +137,11 @@ impl Store for LocalStore {
         Ok(metadata.is_file().then(|| Object { key: key.into(), len: metadata.len(), handle: Arc::new(file) }))
     }
 
+    fn version(&self, object: &Object) -> Option<String> {
+        let found = object.handle.downcast_ref::<File>()?.metadata().ok()?;
+        Some(format!("{} {} {}.{}", found.dev(), found.ino(), found.ctime(), found.ctime_nsec()))
+    }
+
     fn start_reads(&self, reads: Vec<(Object, Range<u64>)>) -> Result<Pending<Vec<Bytes>>> {
         if self.mode == IoMode::Mmap {
             let maps = reads.iter().map(|(object, range)| self.map(object, range)).collect();

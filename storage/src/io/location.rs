@@ -5,13 +5,47 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use cytearc_layout::SettingError;
+
+use super::remote::RemoteStore;
 use super::{LocalStore, Store, join};
 use crate::{Context, Error, Result};
 
 /// The settings of remote services, such as `endpoint` or `anonymous`. Their values are never shown.
+///
+/// One whose name is followed by `@` and a URL applies only at and under that URL.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct StorageOptions(pub BTreeMap<String, String>);
+
+impl StorageOptions {
+    /// The name and value of each option that applies at `place`, and whether it was given for a URL. Later ones win.
+    pub(crate) fn at<'a>(&'a self, place: &str) -> impl Iterator<Item = (&'a str, &'a str, bool)> + use<'a> {
+        let split = |(name, value): (&'a String, &'a String)| (name.split_once('@').unwrap_or((name, "")), &value[..]);
+        let covers = |url: &str| {
+            let rest = place.strip_prefix(url);
+            rest.is_some_and(|rest| url.is_empty() || url.ends_with('/') || rest.is_empty() || rest.starts_with('/'))
+                || url.strip_suffix('/') == Some(place)
+        };
+        let mut found: Vec<_> = self.0.iter().map(split).filter(|((_, url), _)| covers(url)).collect();
+        found.sort_by_key(|((_, url), _)| url.len());
+        found.into_iter().map(|((name, url), value)| (name, value, !url.is_empty()))
+    }
+
+    pub(crate) fn seconds(&self, name: &str, place: &str) -> Result<Option<Duration>> {
+        let Some((_, text, _)) = self.at(place).filter(|option| usual_name(option.0) == name).last() else {
+            return Ok(None);
+        };
+        let seconds = text.trim().trim_end_matches('s').parse().ok().filter(|seconds| (0.001..1e6).contains(seconds));
+        let wrong = || SettingError(format!("the storage option {name} must be a number of seconds")).into();
+        seconds.map(|seconds| Some(Duration::from_secs_f64(seconds))).ok_or_else(wrong)
+    }
+}
+
+pub(super) fn usual_name(name: &str) -> String {
+    name.trim().to_ascii_lowercase().replace('-', "_")
+}
 
 impl fmt::Debug for StorageOptions {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -27,12 +61,10 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for StorageOptions {
 
 /// Opens the folder at a path or a URL as a store.
 pub fn open(location: impl AsRef<Path>, context: &Context) -> Result<Arc<dyn Store>> {
-    Ok(Arc::new(LocalStore::new(location, context.io)?))
-}
-
-/// Puts the source cache in front of `store`, unless it is turned off.
-pub fn cached(store: Arc<dyn Store>, _context: &Context) -> Result<Arc<dyn Store>> {
-    Ok(store)
+    match is_remote(&location) {
+        true => Ok(RemoteStore::new(location.as_ref(), context)?.into_store()),
+        false => Ok(Arc::new(LocalStore::new(location, context.io)?)),
+    }
 }
 
 fn split_scheme(location: &Path) -> Option<(&str, &str)> {
@@ -49,7 +81,10 @@ pub fn is_remote(location: impl AsRef<Path>) -> bool {
 pub fn local_path(location: &Path) -> Result<&Path> {
     match split_scheme(location) {
         Some(("file", path)) => Ok(Path::new(path)),
-        Some(_) => Err(Error::invalid(location.display(), "this needs a local path")),
+        Some(_) => Err(Error::invalid(
+            location.display(),
+            "only a local store can be changed in place: mount this one with `cytearc-convert mount`, and change the mount",
+        )),
         None => Ok(location),
     }
 }
@@ -106,6 +141,19 @@ pub(super) fn user_of(rest: &str) -> Option<&str> {
     let after_colon = authority.rsplit(']').next()?.split_once(':').map(|(_, after)| after.trim_end_matches(':'));
     let has_password = after_colon.is_some_and(|after| !after.is_empty() && after.parse::<u16>().is_err());
     authority.rfind('@').or_else(|| url.find('@').filter(|_| has_password)).map(|end| &url[..end])
+}
+
+/// Undoes a URL's percent signs.
+pub(super) fn decode(text: &str) -> String {
+    let mut parts = text.split('%');
+    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
+    for part in parts {
+        let digits = part.get(..2).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+        let byte = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok());
+        bytes.push(byte.unwrap_or(b'%'));
+        bytes.extend(part[if byte.is_some() { 2 } else { 0 }..].bytes());
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 #[cfg(test)]

@@ -3,10 +3,16 @@
 //! Reads and writes come in batches that start at once and are awaited later, which is all that
 //! io_uring, plain calls and memory need to have in common.
 
+mod cache;
+mod file;
 mod local;
 mod location;
+mod lru;
 mod memory;
 mod operation;
+mod process;
+#[cfg_attr(not(feature = "remote"), path = "absent.rs")]
+mod remote;
 #[cfg(all(target_os = "linux", not(feature = "portable")))]
 mod uring;
 mod zarrs_store;
@@ -17,10 +23,12 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 pub use bytes::Bytes;
+pub use cache::cached;
 use cytearc_layout::SettingError;
+pub use file::{InputFile, Upload, is_file, is_folder};
 pub use local::LocalStore;
 pub(crate) use local::is_at;
-pub use location::{StorageOptions, cached, child, is_remote, local_path, open, redact, shown, with_path};
+pub use location::{StorageOptions, child, is_remote, local_path, open, redact, shown, with_path};
 pub use memory::MemoryStore;
 pub(crate) use operation::sync;
 pub use zarrs_store::ZarrsStore;
@@ -74,6 +82,17 @@ pub struct Object {
     pub handle: Arc<dyn Any + Send + Sync>,
 }
 
+/// The bytes of an object that are wanted first.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Extent {
+    /// All of a document, such as `zarr.json`.
+    All,
+    /// These, or as many of them as it has.
+    Range(Range<u64>),
+    /// Up to this many at its end.
+    Tail(u64),
+}
+
 /// Bytes to put at an offset of an object, which is created if it is absent.
 #[derive(Debug, Clone)]
 #[allow(missing_docs)]
@@ -84,7 +103,7 @@ pub struct Write {
 }
 
 /// The names directly under a folder, sorted.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub struct Listing {
     pub objects: Vec<String>,
@@ -133,7 +152,7 @@ pub trait Store: Send + Sync {
     /// or `replace` is set.
     fn publish(&self, key: &str, bytes: Bytes, replace: bool) -> Result<()>;
 
-    /// Makes all finished writes under `folder` durable.
+    /// Makes all finished writes under `folder` durable. Only then is an object store sure to have them.
     fn flush(&self, folder: &str) -> Result<()>;
 
     /// Lists a folder. The root is `""`, and a folder that is absent is empty.
@@ -148,6 +167,36 @@ pub trait Store: Send + Sync {
     /// Where another process can [`open`] it, if one can. It may hold credentials, so it is never stored or shown.
     fn address(&self) -> Option<std::path::PathBuf> {
         is_remote(self.location()).then(|| self.location().into())
+    }
+
+    /// The bytes to ask for at a time, if requests take so long that readers should say what they
+    /// [`expect`](Self::expect). Such a store remembers what it has been told until it is to [`forget`](Self::forget).
+    fn read_ahead(&self) -> Option<u64> {
+        None
+    }
+
+    /// Says that an object will soon be opened, and which of its bytes will be read first.
+    fn expect(&self, _key: &str, _first: Extent) {}
+
+    /// Says that a folder will soon be listed.
+    fn expect_listing(&self, _folder: &str) {}
+
+    /// Makes the next opening of `key` look again.
+    fn forget(&self, _key: &str) {}
+
+    /// Text that changes whenever an open object's bytes do, if the store has any.
+    fn version(&self, _object: &Object) -> Option<String> {
+        None
+    }
+
+    /// Says that nothing more will be written to an object, so that an object store can send it before the flush.
+    fn complete(&self, _key: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Like [`publish`](Self::publish), in place of an object that holds `old`, or fails with [`Error::Changed`].
+    fn publish_over(&self, key: &str, _old: &Bytes, _new: Bytes) -> Result<()> {
+        Err(Error::invalid(self.place(key), "this kind of store has no conditional writes"))
     }
 
     /// The place of `key`, for messages.
@@ -167,7 +216,8 @@ pub trait Store: Send + Sync {
 
     /// Writes a new object.
     fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
-        self.start_writes(vec![Write { key: key.into(), offset: 0, bytes }])?.wait()
+        self.start_writes(vec![Write { key: key.into(), offset: 0, bytes }])?.wait()?;
+        self.complete(key)
     }
 
     /// Calls `visit` with the key of every object under `folder`, at any depth.

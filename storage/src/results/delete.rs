@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::run::check_label;
 use super::{RESULTS, RUNS, Results};
-use crate::{Draft, Error, Result};
+use crate::lease::Lease;
+use crate::{Draft, Error, Result, io};
 
 /// What a deletion freed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -28,15 +29,18 @@ impl Results {
         }
         let Some(root) = self.root()? else { return Ok(Deleted::default()) };
         let alone = self.lock_file()?;
-        match alone.try_lock() {
-            Ok(()) => {}
-            Err(fs::TryLockError::Error(_)) if self.unfinished()?.iter().all(|label| labels.contains(label)) => {}
-            Err(_) => {
-                return Err(Error::invalid(
-                    &self.place,
-                    "a run is under way and may use any result: wait for it to end",
-                ));
+        let is_alone = match alone.as_ref().map(fs::File::try_lock) {
+            Some(Ok(())) => true,
+            Some(Err(fs::TryLockError::Error(_))) => self.unfinished()?.iter().all(|label| labels.contains(label)),
+            Some(Err(_)) => false,
+            None => {
+                let is_held =
+                    |label: &String| Lease::is_held(&*io::open(self.location_of(RUNS, label), &self.context)?);
+                !self.unfinished()?.iter().map(is_held).collect::<Result<Vec<_>>>()?.contains(&true)
             }
+        };
+        if !is_alone {
+            return Err(Error::invalid(&self.place, "a run is under way and may use any result: wait for it to end"));
         }
         let (doomed, others): (Vec<_>, Vec<_>) = self.runs()?.into_iter().partition(|run| labels.contains(&run.label));
         let mut unused: BTreeSet<String> = match prune {
@@ -49,18 +53,21 @@ impl Results {
 
         let killed = if prune { self.unfinished()? } else { Vec::new() };
         for label in labels.iter().chain(&killed).collect::<BTreeSet<_>>() {
-            self.remove(&self.folder.join(RUNS).join(label))?;
+            self.remove(&self.location_of(RUNS, label))?;
         }
         let mut deleted = Deleted { results: unused.len(), bytes: 0 };
         for id in unused {
             deleted.bytes += root.store().size(&format!("{RESULTS}/{id}"))?;
-            self.remove(&self.folder.join(RESULTS).join(id))?;
+            self.remove(&self.location_of(RESULTS, &id))?;
         }
         Ok(deleted)
     }
 
     /// Moves a folder out of sight in one step, into a draft that is then dropped.
     fn remove(&self, path: &Path) -> Result<()> {
+        if io::is_remote(path) {
+            return Lease::empty(io::open(path, &self.context)?, &self.context);
+        }
         let bin = self.folder.join(".deleted");
         let draft = Draft::create(&bin, false, &self.context)?;
         draft.writer_of("folder")?;

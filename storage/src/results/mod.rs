@@ -39,7 +39,7 @@ pub use run::{NewRun, Run};
 use serde_json::json;
 pub use stored::{GrowingArray, NewResult, Stored};
 
-use crate::io::local_path;
+use crate::io::{self, is_remote, local_path};
 use crate::zarr::{Attributes, Group, METADATA, attributes};
 use crate::{Context, Draft, Error, Result};
 
@@ -63,11 +63,9 @@ pub struct Results {
 impl Results {
     /// Opens for reading the results of the store at `store`, or those kept in `folder`. There may be none.
     pub fn open(store: &Path, folder: Option<&Path>, context: &Context) -> Result<Self> {
-        let place = folder.unwrap_or(store).display().to_string();
-        let folder = match folder {
-            Some(folder) => local_path(folder)?.to_owned(),
-            None => local_path(store)?.join(GROUP),
-        };
+        let (place, folder) =
+            (io::shown(folder.unwrap_or(store)), folder.map_or_else(|| io::child(store, GROUP), Path::to_owned));
+        let folder = if is_remote(&folder) { folder } else { local_path(&folder)?.to_owned() };
         let results = Self { folder, place, context: context.clone(), _in_use: None };
         results.root()?;
         Ok(results)
@@ -81,21 +79,32 @@ impl Results {
             [RESULTS, RUNS].iter().try_for_each(|name| draft.write_group(name, Attributes::new()))?;
             draft.commit(attributes(json!({MARK: true})))?;
         }
-        let in_use = results.lock_file()?;
+        let Some(in_use) = results.lock_file()? else { return Ok(results) };
         // Where the file system has no locks, nobody can take the exclusive one either.
         let _ = in_use.lock_shared();
         Ok(Self { _in_use: Some(in_use), ..results })
     }
 
-    fn lock_file(&self) -> Result<File> {
-        File::open(&self.folder).map_err(|error| Error::io("open", &self.place, error))
+    /// The folder, for its lock. A remote one has none.
+    fn lock_file(&self) -> Result<Option<File>> {
+        let file = (!is_remote(&self.folder)).then(|| File::open(&self.folder));
+        file.transpose().map_err(|error| Error::io("open", &self.place, error))
+    }
+
+    fn location_of(&self, kind: &str, name: &str) -> PathBuf {
+        io::child(&self.folder, &io::join(kind, name))
     }
 
     fn root(&self) -> Result<Option<Group>> {
-        if !self.folder.join(METADATA).is_file() {
+        if !is_remote(&self.folder) && !self.folder.join(METADATA).is_file() {
             return Ok(None);
         }
-        let root = Group::open_path(&self.folder, &self.context)?;
+        let store = io::open(&self.folder, &self.context)?;
+        store.expect(crate::draft::CLAIM, io::Extent::All);
+        if store.get(METADATA)?.is_none() {
+            return Ok(None);
+        }
+        let root = Group::open_root(store)?;
         match root.attributes.contains_key(MARK) {
             true => Ok(Some(root)),
             false => Err(Error::invalid(root.place(), "it is not a folder of results: give --results a new folder")),
@@ -139,7 +148,7 @@ impl Results {
         make: impl FnOnce(&mut NewResult) -> Result<()>,
     ) -> Result<(Stored, bool)> {
         let id = identity.id();
-        let draft = self.claim(&self.folder.join(RESULTS).join(&id))?;
+        let draft = self.claim(&self.location_of(RESULTS, &id))?;
         let reused = draft.is_none();
         if let Some(draft) = draft {
             let mut new = NewResult::new(draft);

@@ -47,8 +47,7 @@ impl Results {
     /// Takes a label that no run has.
     pub fn begin_run(&self, label: &str) -> Result<NewRun> {
         check_label(label)?;
-        Draft::create(self.folder.join(RUNS).join(label), false, &self.context).map(NewRun).map_err(|error| match error
-        {
+        Draft::create(self.location_of(RUNS, label), false, &self.context).map(NewRun).map_err(|error| match error {
             Error::Exists { .. } => self.taken(label),
             Error::Busy { .. } => {
                 Error::invalid(&self.place, format!("a run labelled '{label}' is under way: choose another label"))

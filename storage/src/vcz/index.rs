@@ -11,6 +11,8 @@ use crate::{Context, Error, Result, choices};
 
 /// The fewest positions that are read at a time.
 const BAND_ROWS: usize = 1 << 15;
+/// The bands of a remote store that are on their way meanwhile.
+const BANDS_AHEAD: usize = 8;
 
 /// Part of a contig, as in BED: the positions with `start < POS <= end`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +69,7 @@ impl<'a> VariantIndex<'a> {
             (0..vcz.variants()).step_by(step),
             |cursors: &mut [Cursor; 2], start| {
                 let rows = start..vcz.variants().min(start + step);
+                arrays.iter().for_each(|array| array.expect_rows(start..start + BANDS_AHEAD * step));
                 let [positions, contigs] = [0, 1].map(|at| cursors[at].read_integers(arrays[at], rows.clone()));
                 runs(vcz, start, &positions?, &contigs?)
             },

@@ -39,19 +39,23 @@ pub struct Vcz {
 }
 
 impl Vcz {
-    /// Opens the store in a local folder.
+    /// Opens the store at a path or a URL.
     pub fn open(path: impl AsRef<Path>, context: &Context) -> Result<Self> {
         Self::new(Group::open_path(path, context)?)
     }
 
     /// Whether `root` looks like a VCZ.
     pub fn is_at(root: &Group) -> Result<bool> {
-        let has = |name: &str| root.names().map(|names| names.iter().any(|found| found == name));
+        let has = |name: &str| match root.names() {
+            Err(error) if error.io_kind() == Some(std::io::ErrorKind::Unsupported) => Ok(root.child(name)?.is_some()),
+            names => names.map(|names| names.iter().any(|found| found == name)),
+        };
         Ok(root.attributes.contains_key("vcf_zarr_version") || has("variant_position")? || has("call_genotype")?)
     }
 
     /// Opens the store whose root this is.
     pub fn new(root: Group) -> Result<Self> {
+        root.expect(["variant_position", "variant_contig", "call_genotype", "contig_id", "contig_length", "sample_id"]);
         if !Self::is_at(&root)? {
             return Err(Error::invalid(
                 root.place(),
@@ -70,8 +74,10 @@ impl Vcz {
                 return Err(Error::damaged(array.place(), problem));
             }
         }
-        let names = root.array("contig_id")?.read_all()?.into_text();
-        let lengths = root.find_array("contig_length")?.map(|array| array.read_integers(0..names.len())).transpose()?;
+        let (names, lengths) = (root.array("contig_id")?, root.find_array("contig_length")?);
+        [&positions, &variant_contigs].into_iter().chain(&lengths).for_each(|array| array.expect_rows(0..1));
+        let names = names.read_all()?.into_text();
+        let lengths = lengths.map(|array| array.read_integers(0..names.len())).transpose()?;
         let length = |at: usize| {
             lengths.as_ref().map(|lengths| lengths[at]).filter(|&length| length > 0).map(i64::cast_unsigned)
         };

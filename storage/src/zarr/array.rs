@@ -13,12 +13,17 @@ use super::node::Origin;
 use super::region::{chunk_box, copy_overlap, grid_points};
 use super::shard::ShardIndex;
 use super::{ArraySpec, Attributes, Chunk, ChunkStream, ElementType, text};
-use crate::io::{Bytes, Object, Store, join};
+use crate::io::{Bytes, Extent, Object, Store, join};
 use crate::parallel::lock;
 use crate::{Error, Numbers, Result, Values};
 
 /// Shards that are kept open with their indexes.
 const OPEN_SHARDS: usize = 64;
+/// Remote ones hold no file, so they are kept until their indexes take about this much.
+const REMOTE_INDEX_BYTES: usize = 4 << 20;
+/// The most objects that are announced in one call, and the most that is fetched of each before it is read.
+const EXPECTED_OBJECTS: usize = 64;
+const EXPECTED_BYTES: u64 = 256 << 10;
 
 type Shard = Arc<(Object, ShardIndex)>;
 
@@ -129,7 +134,46 @@ impl Array {
         let spec = self.spec();
         let decoder =
             self.encoding().map_or(3 * spec.chunk_bytes(), |encoding| encoding.block_reader_bytes(spec.chunk_len()));
-        decoder as u64 + ChunkStream::MEMORY
+        decoder as u64 + self.stream_bytes()
+    }
+
+    /// The memory of a stream of its chunks and of the one that is started after it, unless single chunks are larger.
+    pub fn stream_bytes(&self) -> u64 {
+        self.store.read_ahead().map_or(ChunkStream::MEMORY, |batch| 10 * batch)
+    }
+
+    /// Says that these chunks will soon be read, so that a remote store opens their objects side by side.
+    pub fn expect(&self, chunks: impl Iterator<Item = Vec<usize>>) {
+        let mut objects = Vec::new();
+        for at in chunks.take_while(|_| self.store.read_ahead().is_some()) {
+            let object = self.spec().locate(&at).0;
+            if !objects.contains(&object) {
+                self.expect_object(&object, EXPECTED_BYTES);
+                objects.push(object);
+            }
+            if objects.len() == EXPECTED_OBJECTS {
+                break;
+            }
+        }
+    }
+
+    /// Like [`expect`](Self::expect), for those of these `rows` of the first axis that it has.
+    pub fn expect_rows(&self, rows: Range<usize>) {
+        let mut region = self.spec().all();
+        region.iter_mut().take(1).for_each(|all| *all = rows.start.min(all.end)..rows.end.min(all.end));
+        self.expect(grid_points(self.spec().chunks_in(&region)));
+    }
+
+    /// Asks early for the index of a shard, or for up to `bytes` of a chunk that is an object of its own.
+    pub(super) fn expect_object(&self, object: &[usize], bytes: u64) {
+        let slots = self.spec().chunks_per_object().iter().product();
+        let first = match self.metadata.index {
+            Some(_) if lock(&self.shards).contains_key(object) => return,
+            Some(index) if index.at_start => Extent::Range(0..index.size(slots)),
+            Some(index) => Extent::Tail(index.size(slots)),
+            None => Extent::Range(0..bytes),
+        };
+        self.store.expect(&self.key(object), first);
     }
 
     /// Streams these chunks in this order. The first reads start at once.
@@ -142,6 +186,7 @@ impl Array {
         const OPEN_FILES: usize = 32;
         let mut checksums = Vec::new();
         for chunks in chunks.chunks(OPEN_FILES) {
+            self.expect(chunks.iter().cloned());
             let found = chunks.iter().map(|at| self.find(at)).collect::<Result<Vec<_>>>()?;
             let ends =
                 found.iter().flatten().map(|(object, range)| (object.clone(), range.end.saturating_sub(4)..range.end));
@@ -350,6 +395,8 @@ impl Array {
     /// Fails with [`Error::Changed`] if the store or this array was replaced since it was opened.
     /// Scans call this last, so that a result never mixes two versions.
     pub fn check_unchanged(&self) -> Result<()> {
+        self.store.forget(&self.origin.key);
+        self.store.expect(&self.origin.key, Extent::All);
         self.store.check_unchanged()?;
         match self.store.get(&self.origin.key)? {
             Some(bytes) if bytes == self.origin.bytes => Ok(()),
@@ -378,6 +425,10 @@ impl Array {
         let shard = match cached {
             Some(shard) => shard,
             None => {
+                let is_remote = self.store.read_ahead().is_some();
+                if is_remote {
+                    self.expect_object(&at, 1);
+                }
                 let Some(object) = self.store.open(&self.key(&at))? else {
                     return if self.every_object_is_stored {
                         Err(self.damaged(chunk, "the file is missing"))
@@ -390,11 +441,12 @@ impl Array {
                     return Ok(Some((object, all)));
                 };
                 let damaged = |problem| Error::damaged(self.store.place(&object.key), problem);
-                let range =
-                    format.range(self.spec().chunks_per_object().iter().product(), object.len).map_err(damaged)?;
+                let slots = self.spec().chunks_per_object().iter().product();
+                let range = format.range(slots, object.len).map_err(damaged)?;
                 let index = format.parse(&self.store.read(&object, range)?, object.len).map_err(damaged)?;
                 let (shard, mut shards) = (Arc::new((object, index)), lock(&self.shards));
-                if shards.len() >= OPEN_SHARDS {
+                if shards.len() >= OPEN_SHARDS && !(is_remote && shards.len() * (32 * slots + 512) < REMOTE_INDEX_BYTES)
+                {
                     shards.clear();
                 }
                 shards.insert(at, shard.clone());

@@ -5,8 +5,13 @@ use super::metadata::Metadata;
 use super::stamp::{self, Document};
 use super::{Array, Attributes, DIMENSIONS, METADATA};
 use crate::draft::CLAIM;
-use crate::io::{Bytes, Store, join};
+use crate::io::{Bytes, Extent, Store, join};
 use crate::{Context, Error, Result};
+
+/// Zarr v2's documents.
+const V2_DOCUMENTS: [&str; 3] = [".zarray", ".zgroup", ".zattrs"];
+/// The most members of a group whose metadata is asked for when it is listed.
+const EXPECTED_MEMBERS: usize = 256;
 
 /// A group or an array.
 pub enum Node {
@@ -40,7 +45,10 @@ impl Node {
     pub fn open(store: &Arc<dyn Store>, path: &str) -> Result<Option<Self>> {
         for name in [METADATA, ".zarray", ".zgroup"] {
             let key = join(path, name);
-            let Some(bytes) = store.get(&key)? else { continue };
+            let Some(bytes) = store.get(&key)? else {
+                V2_DOCUMENTS[..2].iter().for_each(|name| store.expect(&join(path, name), Extent::All));
+                continue;
+            };
             let Document { fields, mut attributes, mut format, sealed } = stamp::open(&bytes, &store.place(&key))?;
             let attributes_key = join(path, ".zattrs");
             if name != METADATA
@@ -79,7 +87,8 @@ impl Group {
 
     /// Opens the root of a store.
     pub fn open_root(store: Arc<dyn Store>) -> Result<Self> {
-        let problem = match (Node::open(&store, "")?, store.open(CLAIM)?) {
+        [METADATA, CLAIM].iter().for_each(|name| store.expect(name, Extent::All));
+        let problem = match (Node::open(&store, "")?, store.get(CLAIM)?) {
             (Some(Node::Group(root)), claim) if claim.is_none() || root.format_version.is_some() => return Ok(root),
             (_, Some(_)) => {
                 "it is unfinished, because its writer is still running or was killed: run that command again"
@@ -107,11 +116,30 @@ impl Group {
 
     /// The names of its folders, sorted. Most are nodes.
     pub fn names(&self) -> Result<Vec<String>> {
-        Ok(self.store.list(&self.path)?.folders)
+        let names = self.store.list(&self.path)?.folders;
+        self.expect(names.iter().take(EXPECTED_MEMBERS));
+        Ok(names)
+    }
+
+    /// Says that these nodes will soon be opened, so that a remote store asks for them side by side.
+    pub fn expect(&self, names: impl IntoIterator<Item = impl AsRef<str>>) {
+        for name in names.into_iter().take_while(|_| self.store.read_ahead().is_some()) {
+            for document in [METADATA].iter().chain(V2_DOCUMENTS.iter().filter(|_| self.zarr_format == 2)) {
+                self.store.expect(&join(&join(&self.path, name.as_ref()), document), Extent::All);
+            }
+        }
+    }
+
+    /// Like [`expect`](Self::expect), for a node that is seldom there, and so is looked for in both formats.
+    pub fn expect_absent(&self, name: &str) {
+        for document in [METADATA].iter().chain(&V2_DOCUMENTS[..2]) {
+            self.store.expect(&join(&join(&self.path, name), document), Extent::All);
+        }
     }
 
     /// The node at `name`, if there is one.
     pub fn child(&self, name: &str) -> Result<Option<Node>> {
+        self.expect([name]);
         Node::open(&self.store, &join(&self.path, name))
     }
 

@@ -15,9 +15,13 @@ pub(super) struct IndexFormat {
 }
 
 impl IndexFormat {
+    pub fn size(self, slots: usize) -> u64 {
+        16 * slots as u64 + if self.checksum { 4 } else { 0 }
+    }
+
     /// The bytes of the index in a shard of `len` bytes.
     pub fn range(self, slots: usize, len: u64) -> Result<Range<u64>, String> {
-        let size = 16 * slots as u64 + if self.checksum { 4 } else { 0 };
+        let size = self.size(slots);
         let body = len.checked_sub(size).ok_or(format!("it has {len} bytes, fewer than its index of {size}"))?;
         Ok(if self.at_start { 0..size } else { body..len })
     }

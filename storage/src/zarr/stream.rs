@@ -11,6 +11,8 @@ use crate::parallel::lock;
 const BATCH_BYTES: u64 = 1 << 20;
 const BATCH_CHUNKS: usize = 1024;
 const BATCH_READS: usize = 32;
+/// The objects of a remote store that are being opened ahead of the batches.
+const OBJECTS_AHEAD: usize = 32;
 
 /// A chunk as it is stored. [`Array::for_each_block`] and [`Array::decode`] check and decode it.
 #[derive(Debug, Clone)]
@@ -25,6 +27,10 @@ pub struct Chunk {
 pub struct ChunkStream<'a> {
     array: &'a Array,
     wanted: Box<dyn Iterator<Item = Vec<usize>> + 'a>,
+    /// The next of those, whose objects have been announced, and whether each is the first of its object.
+    announced: VecDeque<(Vec<usize>, bool)>,
+    objects_ahead: usize,
+    has_begun: bool,
     ready: VecDeque<Chunk>,
     reading: Option<Result<Batch>>,
 }
@@ -38,20 +44,51 @@ struct Batch {
 }
 
 impl<'a> ChunkStream<'a> {
-    /// The memory of a stream and of the one that is started after it, unless single chunks are larger.
+    /// What [`Array::stream_bytes`] is for a local array.
     pub const MEMORY: u64 = 6 * BATCH_BYTES;
 
     pub(super) fn new(array: &'a Array, wanted: Box<dyn Iterator<Item = Vec<usize>> + 'a>) -> Self {
-        let mut stream = Self { array, wanted, ready: VecDeque::new(), reading: None };
-        stream.reading = stream.start_batch().transpose();
+        let (announced, ready) = Default::default();
+        // A remote chunk that is an object comes with the request that opens it, which a batch would wait for.
+        let has_begun = array.store().read_ahead().is_none() || array.spec().shards.is_some();
+        let mut stream = Self { array, wanted, announced, objects_ahead: 0, has_begun, ready, reading: None };
+        stream.announce();
+        stream.reading = has_begun.then(|| stream.start_batch().transpose()).flatten();
         stream
     }
 
+    /// Tells a remote store which objects come next.
+    fn announce(&mut self) {
+        let Some(batch_bytes) = self.array.store().read_ahead() else { return };
+        let (spec, mut objects) = (self.array.spec(), Vec::new());
+        while self.objects_ahead < OBJECTS_AHEAD
+            && self.announced.len() < 4 * BATCH_CHUNKS
+            && let Some(at) = self.wanted.next()
+        {
+            let object_of = |at: &Vec<usize>| (at.len() == spec.shape.len()).then(|| spec.locate(at).0);
+            let last = self.announced.back().and_then(|(last, _)| object_of(last));
+            let new =
+                object_of(&at).filter(|new| Some(new) != last.as_ref() && !lock(&self.array.loaded).contains_key(&at));
+            self.objects_ahead += usize::from(new.is_some());
+            self.announced.push_back((at, new.is_some()));
+            objects.extend(new);
+        }
+        objects.iter().for_each(|object| self.array.expect_object(object, 2 * batch_bytes / self.objects_ahead as u64));
+    }
+
+    fn next_wanted(&mut self) -> Option<Vec<usize>> {
+        self.announce();
+        let Some((at, is_first)) = self.announced.pop_front() else { return self.wanted.next() };
+        self.objects_ahead -= usize::from(is_first);
+        Some(at)
+    }
+
     fn start_batch(&mut self) -> Result<Option<Batch>> {
+        let most_bytes = self.array.store().read_ahead().unwrap_or(BATCH_BYTES);
         let (mut chunks, mut bytes) = (Vec::new(), 0);
         let mut reads: Vec<(Object, Range<u64>)> = Vec::new();
-        while bytes < BATCH_BYTES && chunks.len() < BATCH_CHUNKS && reads.len() < BATCH_READS {
-            let Some(at) = self.wanted.next() else { break };
+        while bytes < most_bytes && chunks.len() < BATCH_CHUNKS && reads.len() < BATCH_READS {
+            let Some(at) = self.next_wanted() else { break };
             if let Some(loaded) = lock(&self.array.loaded).get(&at) {
                 chunks.push((Chunk { at, bytes: loaded.clone() }, None));
                 continue;
@@ -87,6 +124,9 @@ impl Iterator for ChunkStream<'_> {
     type Item = Result<Chunk>;
 
     fn next(&mut self) -> Option<Result<Chunk>> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.reading = self.start_batch().transpose();
+        }
         if self.ready.is_empty()
             && let Err(error) = self.reading.take()?.and_then(|batch| self.receive(batch))
         {

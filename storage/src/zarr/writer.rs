@@ -27,7 +27,8 @@ pub struct ArrayWriter {
     chunks: usize,
     held: usize,
     finished_files: usize,
-    writing: Option<Pending<()>>,
+    /// The batch in flight, and the objects that it completes.
+    writing: Option<(Pending<()>, Vec<String>)>,
 }
 
 struct OpenObject {
@@ -122,14 +123,14 @@ impl ArrayWriter {
             object.unwritten.drain(..).for_each(|bytes| buffer.extend_from_slice(&bytes));
             let end = if object.missing == 0 { buffer.len() } else { buffer.len() / PAGE * PAGE };
             object.unwritten.push(Bytes::copy_from_slice(&buffer[end..]));
-            if end > start {
+            if end > start || object.missing == 0 {
                 let numbers = at.iter().map(usize::to_string);
                 let name = match self.dialect {
                     Dialect::V2 if at.is_empty() => "0".into(),
                     Dialect::V2 => numbers.collect::<Vec<_>>().join("."),
                     _ => numbers.fold("c".into(), |name, number| format!("{name}/{number}")),
                 };
-                parts.push((join(&self.path, &name), object.written, start..end));
+                parts.push((join(&self.path, &name), object.written, start..end, object.missing == 0));
                 object.written += (end - start) as u64;
             }
         }
@@ -139,18 +140,21 @@ impl ArrayWriter {
         let buffer = Bytes::from_owner(buffer);
         for parts in parts.chunks(BATCH_FILES) {
             self.wait()?;
-            let write = |(key, offset, range): &(String, u64, std::ops::Range<usize>)| Write {
+            let write = |(key, offset, range, _): &(String, u64, std::ops::Range<usize>, bool)| Write {
                 key: key.clone(),
                 offset: *offset,
                 bytes: buffer.slice(range.clone()),
             };
-            self.writing = Some(self.store.start_writes(parts.iter().map(write).collect())?);
+            let complete = parts.iter().filter(|part| part.3).map(|part| part.0.clone()).collect();
+            self.writing = Some((self.store.start_writes(parts.iter().map(write).collect())?, complete));
         }
         Ok(())
     }
 
     fn wait(&mut self) -> Result<()> {
-        self.writing.take().map_or(Ok(()), Pending::wait)
+        let Some((writes, complete)) = self.writing.take() else { return Ok(()) };
+        writes.wait()?;
+        complete.iter().try_for_each(|key| self.store.complete(key))
     }
 
     pub(crate) fn flush(&mut self) -> Result<()> {

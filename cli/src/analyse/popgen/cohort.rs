@@ -78,8 +78,8 @@ impl CohortOptions {
             regions.extend(parse_regions(text, &vcz.contigs)?);
         }
         let read_mask = |path: &Path| {
-            let mut mask = AccessibleBuilder::new(path.display(), context);
-            read_bed(path, |contig, bases| mask.push(contig, bases))?;
+            let mut mask = AccessibleBuilder::new(cytearc_storage::io::shown(path), context);
+            read_bed(path, context, |contig, bases| mask.push(contig, bases))?;
             mask.finish()
         };
         let table = PopulationOptions {

@@ -31,7 +31,7 @@ pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> 
         ));
     }
     options.cohort.with(Samples::Together, Some(path), context, |vcz, cohort, context| {
-        let (file, ids) = (OutputFile::create(path, common.overwrite)?, vcz.sample_ids()?);
+        let (file, ids) = (OutputFile::create(path, common.overwrite, context)?, vcz.sample_ids()?);
         let (mut haplotypes, mut names) = (Vec::new(), Vec::new());
         for population in cohort.populations() {
             haplotypes.extend(
@@ -40,7 +40,12 @@ pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> 
             names.resize(haplotypes.len(), population.name.clone());
         }
         let fields = [Field::text("sample"), Field::number("haplotype", DataType::I64), Field::text("population")];
-        let mut columns = common.table(Some(&path.with_extension("haplotypes.tsv")), &fields, 0, context)?;
+        let mut columns = common.table(
+            Some(&cytearc_convert::export::with_extension(path, "haplotypes.tsv")),
+            &fields,
+            0,
+            context,
+        )?;
         let (samples, slots): (_, Vec<_>) =
             haplotypes.iter().map(|&own| (ids[own % ids.len()].clone(), (own / ids.len()) as i64)).unzip();
         columns.push(&[Values::Text(samples), slots.into(), Values::Text(names)])?;

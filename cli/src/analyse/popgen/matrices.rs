@@ -92,7 +92,7 @@ pub fn relatedness(
         let ids: Vec<String> = cohort.samples().into_iter().map(|sample| ids[sample].clone()).collect();
         let mut matrix = match path.filter(|path| ["bin", "grm"].contains(&&extension_of(path)[..])) {
             Some(path) if path.to_string_lossy().ends_with(".grm.bin") => {
-                SquareWriter::gcta(path, &ids, common.overwrite)?
+                SquareWriter::gcta(path, &ids, common.overwrite, context)?
             }
             Some(path) => {
                 return Err(Error::invalid(path.display(), "GCTA's matrix is named NAME.grm.bin: use that, or .npy"));

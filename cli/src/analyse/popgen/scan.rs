@@ -4,6 +4,7 @@ use crate::{Common, count};
 use cytearc_analysis::popgen::{Cohort, GenomeScan, ScanOptions, Statistic};
 use cytearc_convert::export::{OutputFile, TableWriter};
 use cytearc_convert::text::parse_regions;
+use cytearc_storage::io::{self, child};
 use cytearc_storage::layout::parse_count;
 use cytearc_storage::{Context, Error, Result, Values};
 
@@ -107,8 +108,8 @@ pub fn write(
 ) -> Result<PathBuf> {
     let scan = GenomeScan::new(cohort, wanted, context)?;
     // Every file is started before the calls are read, so that one in the way stops the scan at once.
-    let (path, mut beside) = (|name: &str| folder.join(format!("{name}.{format}")), context.holding(scan.bytes()));
-    let file = |name: &str| OutputFile::create(&folder.join(name), common.overwrite);
+    let (path, mut beside) = (|name: &str| child(folder, &format!("{name}.{format}")), context.holding(scan.bytes()));
+    let file = |name: &str| OutputFile::create(&child(folder, name), common.overwrite, context);
     let report = file(REPORT)?;
     let joint = (cohort.populations().len() > 1).then(|| file(JOINT)).transpose()?;
     ["r2.npy", "r2.ids.tsv"].into_iter().try_for_each(|name| file(name).map(drop))?;
@@ -133,28 +134,26 @@ pub fn write(
     let mut sinks: Vec<_> = tables.iter_mut().map(|table| |rows: &[Values]| table.push(rows)).collect();
     let found = scan.run(context, &mut sinks)?;
     let page = found.html(context)?;
-    matrices::write_r2(&found.r2, Some(&folder.join("r2.npy")), false, common, context)?;
+    matrices::write_r2(&found.r2, Some(&child(folder, "r2.npy")), false, common, context)?;
     linkage.push(&found.linkage.columns(false))?;
     tables.into_iter().chain([linkage]).try_for_each(TableWriter::finish)?;
     spectrum::as_table(spectra, &found.spectra)?;
     joint.zip(found.joint).map_or(Ok(()), |(file, joint)| spectrum::for_moments(file, &joint, false))?;
-    if folder.join(REPORT).exists() {
-        remove_earlier(folder, &names)
-            .map_err(|error| Error::io("remove an earlier table from", folder.display(), error))?;
+    if io::is_file(&child(folder, REPORT), context)? {
+        remove_earlier(&*io::open(folder, context)?, &names)?;
     }
-    report.finish_with(page.as_bytes()).map(|()| folder.join(REPORT))
+    report.finish_with(page.as_bytes()).map(|()| child(folder, REPORT))
 }
 
 /// Removes the tables that an earlier scan left and this one did not replace, which would pass for its own.
-fn remove_earlier(folder: &Path, own: &[String]) -> std::io::Result<()> {
-    for entry in std::fs::read_dir(folder)? {
-        let name = entry?.file_name().to_string_lossy().into_owned();
+fn remove_earlier(folder: &dyn io::Store, own: &[String]) -> Result<()> {
+    for name in folder.list("")?.objects {
         let is_table = name.split_once('.').is_some_and(|(stem, format)| {
             let is_windows = stem.strip_prefix("windows_").is_some_and(|size| size.parse::<u64>().is_ok());
             FORMATS.contains(&format) && (is_windows || ["garud", "sfs", "ld"].contains(&stem))
         });
         if (is_table || name == JOINT) && !own.contains(&name) {
-            std::fs::remove_file(folder.join(name))?;
+            folder.remove(&name)?;
         }
     }
     Ok(())

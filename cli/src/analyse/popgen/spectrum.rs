@@ -73,7 +73,7 @@ pub fn run(options: &Options, common: &Common, context: &Context) -> Result<()> 
         let wanted: Vec<_> = wanted.collect();
 
         if let Some(path) = output.filter(|_| is_single) {
-            let file = OutputFile::create(path, common.overwrite)?;
+            let file = OutputFile::create(path, common.overwrite, context)?;
             let spectrum = &spectra(cohort, &wanted, context)?[0];
             return if is_for_moments { for_moments(file, spectrum, fold.is_some()) } else { as_array(file, spectrum) };
         } else if let Some(path) = output.filter(|_| !["", "tsv", "txt", "csv", "parquet"].contains(&&format[..])) {

@@ -1,13 +1,13 @@
 //! A text file, gzipped or not, read once in blocks of whole lines.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cytearc_storage::{Error, Result};
+use cytearc_storage::io::{InputFile, shown};
+use cytearc_storage::{Context, Error, Result};
 
 use crate::text::gunzipped;
 
@@ -35,7 +35,7 @@ pub(super) struct Block {
     pub first_line: u64,
 }
 
-struct Counted(File, Arc<AtomicU64>);
+struct Counted(Box<dyn Read + Send>, Arc<AtomicU64>);
 
 impl Read for Counted {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
@@ -52,13 +52,13 @@ fn count_lines(bytes: &[u8]) -> u64 {
 }
 
 impl TextFile {
-    pub fn open(path: &Path) -> Result<Self> {
-        let name = path.display().to_string();
+    pub fn open(path: &Path, context: &Context) -> Result<Self> {
+        let name = shown(path);
         let failed = |error| Error::io("read", &name, error);
-        let (file, unreported) = (File::open(path).map_err(failed)?, Arc::<AtomicU64>::default());
-        let len = file.metadata().map_err(failed)?.len();
-        let reader =
-            gunzipped(BufReader::with_capacity(STEP / 4, Counted(file, unreported.clone()))).map_err(failed)?;
+        let (file, unreported) = (InputFile::open(path, context)?, Arc::<AtomicU64>::default());
+        let len = file.size();
+        let reader = gunzipped(BufReader::with_capacity(STEP / 4, Counted(file.into_reader(), unreported.clone())))
+            .map_err(failed)?;
         let mut file = Self { name, reader, len, unreported, rest: vec![], line: 1, ended: false, bare_returns: None };
         file.read_more(STEP)?;
         if file.rest.starts_with("\u{feff}".as_bytes()) {
@@ -82,7 +82,9 @@ impl TextFile {
         self.rest.reserve(len + 1);
         match self.reader.by_ref().take(len as u64).read_to_end(&mut self.rest) {
             Ok(read) => self.ended = read < len,
-            Err(error) if error.raw_os_error().is_some() => return Err(Error::io("read", &self.name, error)),
+            Err(error) if error.raw_os_error().is_some() || error.kind() == io::ErrorKind::Other => {
+                return Err(Error::io("read", &self.name, error));
+            }
             Err(error) => {
                 let problem = format!("it is cut short or damaged ({error}): download or compress it again");
                 return Err(at_line(&self.name, self.line + count_lines(&self.rest), problem));

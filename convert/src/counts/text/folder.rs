@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use cytearc_storage::{Error, Result, choices};
+use cytearc_storage::io::{self, Listing, child, with_path};
+use cytearc_storage::{Context, Error, Result, choices};
 
 use crate::counts::choose_genome;
 
@@ -11,12 +12,22 @@ const MATRIX: &[&str] = &["matrix", "counts", "count"];
 pub(super) const CELLS: &[&str] = &["barcodes", "barcode", "cell_metadata", "cells"];
 pub(super) const FEATURES: &[&str] = &["features", "genes", "peaks", "feature", "gene"];
 const TABLE_ENDINGS: &[&str] = &[".tsv", ".txt", ".csv"];
+/// What is looked for on a server that lists no folders.
+const USUAL_NAMES: [&str; 4] = ["matrix.mtx", "barcodes.tsv", "features.tsv", "genes.tsv"];
 
 /// The names in a folder that are not hidden, sorted.
-fn names_in(folder: &Path) -> Result<Vec<String>> {
-    let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
-    let entries = entries.map_err(|error| Error::io("list", folder.display(), error))?;
-    let mut names: Vec<String> = entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+fn names_in(folder: &Path, context: &Context) -> Result<Vec<String>> {
+    let store = io::open(folder, context)?;
+    let mut names = match store.list("") {
+        Err(error) if error.io_kind() == Some(std::io::ErrorKind::Unsupported) => {
+            let usual = USUAL_NAMES.iter().flat_map(|name| [name.to_string(), format!("{name}.gz")]);
+            usual.clone().for_each(|name| store.expect(&name, io::Extent::Range(0..1)));
+            usual
+                .filter_map(|name| store.open(&name).map(|found| found.and(Some(name))).transpose())
+                .collect::<Result<_>>()?
+        }
+        listing => listing.map(|Listing { objects, folders }| [objects, folders].concat())?,
+    };
     // Where a file was unpacked beside its archive, they count once.
     let all = names.clone();
     names.retain(|name| {
@@ -39,23 +50,27 @@ fn sample(stem: &str, words: &[&str]) -> (Option<usize>, String) {
     (found.map(|found| found.0), rest.replace(['_', '-', '.', ' '], ""))
 }
 
-fn matrices_in(folder: &Path) -> Result<Vec<String>> {
-    Ok(names_in(folder)?.into_iter().filter(|name| stem(name, &[".mtx"]).is_some()).collect())
+fn matrices_in(folder: &Path, context: &Context) -> Result<Vec<String>> {
+    Ok(names_in(folder, context)?.into_iter().filter(|name| stem(name, &[".mtx"]).is_some()).collect())
 }
 
 /// The matrix in `folder`, or in a folder in it that is named after its genome.
-pub(in crate::counts) fn find_matrix(folder: &Path, genome: Option<&str>) -> Result<Option<PathBuf>> {
+pub(in crate::counts) fn find_matrix(
+    folder: &Path,
+    genome: Option<&str>,
+    context: &Context,
+) -> Result<Option<PathBuf>> {
     let mut folder = folder.to_owned();
-    if matrices_in(&folder)?.is_empty() {
-        let mut genomes = names_in(&folder)?;
-        genomes.retain(|name| matrices_in(&folder.join(name)).is_ok_and(|matrices| !matrices.is_empty()));
+    if matrices_in(&folder, context)?.is_empty() {
+        let mut genomes = names_in(&folder, context)?;
+        genomes.retain(|name| matrices_in(&child(&folder, name), context).is_ok_and(|matrices| !matrices.is_empty()));
         if genomes.is_empty() {
             return Ok(None);
         }
-        folder.push(choose_genome(&folder.display().to_string(), &genomes, genome)?);
+        folder = child(&folder, choose_genome(&io::shown(&folder), &genomes, genome)?);
     }
-    match &matrices_in(&folder)?[..] {
-        [only] => Ok(Some(folder.join(only))),
+    match &matrices_in(&folder, context)?[..] {
+        [only] => Ok(Some(child(&folder, only))),
         several => Err(Error::invalid(
             folder.display(),
             format!("it has several matrices: give the path of one of {}", choices(several)),
@@ -63,12 +78,16 @@ pub(in crate::counts) fn find_matrix(folder: &Path, genome: Option<&str>) -> Res
     }
 }
 
+fn folder_of(file: &Path) -> PathBuf {
+    with_path(file, |file| file.parent().unwrap_or(Path::new("")).into())
+}
+
 /// The table beside `matrix` that one of `words` names: that of its sample, or else one that no other sample claims.
-pub(super) fn find_table(matrix: &Path, words: &[&str]) -> Result<PathBuf> {
-    let folder = matrix.parent().unwrap_or(Path::new(""));
-    let names = names_in(&Path::new(".").join(folder))?;
+pub(super) fn find_table(matrix: &Path, words: &[&str], context: &Context) -> Result<PathBuf> {
+    let folder = folder_of(matrix);
+    let names = names_in(if folder.as_os_str().is_empty() { Path::new(".") } else { &folder }, context)?;
     let sample_of = |name: &str| stem(name, &[".mtx"]).map(|stem| sample(&stem, MATRIX).1);
-    let own = matrix.file_name().and_then(|name| sample_of(&name.to_string_lossy()));
+    let own = Path::new(&io::shown(matrix)).file_name().and_then(|name| sample_of(&name.to_string_lossy()));
     let others: Vec<String> = names.iter().filter_map(|name| sample_of(name)).collect();
     let mut tables = Vec::new();
     for name in &names {
@@ -84,7 +103,7 @@ pub(super) fn find_table(matrix: &Path, words: &[&str]) -> Result<PathBuf> {
     tables.sort();
     let best: Vec<_> = tables.iter().filter(|table| table.0 == tables[0].0).map(|table| table.1).collect();
     let problem = match best[..] {
-        [only] => return Ok(folder.join(only)),
+        [only] => return Ok(child(&folder, only)),
         [] => format!("it has no table of {0} beside it: add {0}.tsv, named with the matrix's prefix", words[0]),
         _ => format!("its {} may be any of {}: give one the matrix's prefix, alone", words[0], choices(best)),
     };

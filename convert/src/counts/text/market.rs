@@ -36,9 +36,12 @@ pub(in crate::counts) fn read(
     context: &Context,
 ) -> Result<Source> {
     let header = Header::read(&mut file)?;
-    let cells = Table::read(&folder::find_table(path, folder::CELLS)?, Rows::Cells, context)?;
-    let features =
-        Table::read(&folder::find_table(path, folder::FEATURES)?, Rows::Features, &context.holding(cells.bytes()))?;
+    let cells = Table::read(&folder::find_table(path, folder::CELLS, context)?, Rows::Cells, context)?;
+    let features = Table::read(
+        &folder::find_table(path, folder::FEATURES, context)?,
+        Rows::Features,
+        &context.holding(cells.bytes()),
+    )?;
     log::info!("reading {} with {} and {}", header.name, cells.name, features.name);
     let shape_if = |rows| if rows == Rows::Cells { header.shape } else { [header.shape[1], header.shape[0]] };
     // The best fit has the fewest header lines, and then Cell Ranger's orientation.

@@ -20,7 +20,7 @@ pub(super) struct Table {
 
 impl Table {
     pub fn read(path: &Path, rows: Rows, context: &Context) -> Result<Self> {
-        let mut file = TextFile::open(path)?;
+        let mut file = TextFile::open(path, context)?;
         let mut table = Self { name: file.name.clone(), columns: Vec::new() };
         let delimiter = if folder::stem(&table.name, &[".csv"]).is_some() { b',' } else { b'\t' };
         while let Some(block) = file.next_block(STEP, STEP)? {

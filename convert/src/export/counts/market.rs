@@ -39,7 +39,7 @@ pub(super) fn write(
             "it is not a folder of only these files, so it is never replaced: choose another name",
         ));
     }
-    let staged = Staged::new(output, overwrite || is_empty)?;
+    let staged = Staged::new(output, overwrite || is_empty, context)?;
     let folder = staged.path();
     std::fs::create_dir(&folder).map_err(|error| Error::io("create", output.display(), error))?;
     staged.limit_access_to(input)?;

@@ -85,7 +85,7 @@ struct Source<'a> {
 
 /// Exports one assay, and returns the number of its cells and of its features.
 pub fn export_counts(input: &Path, output: &Path, options: &ExportOptions, context: &Context) -> Result<[usize; 2]> {
-    let format = match (options.format, output.extension()) {
+    let format = match (options.format, Path::new(&cytearc_storage::io::shown(output)).extension()) {
         (Some(format), _) => format,
         (None, Some(extension)) => {
             extension.to_string_lossy().parse().map_err(|error| Error::invalid(output.display(), error))?
@@ -124,7 +124,7 @@ pub fn export_counts(input: &Path, output: &Path, options: &ExportOptions, conte
             return Err(Error::invalid(output.display(), "it is a folder: name a file"));
         }
         CountFormat::H5ad => {
-            let staged = Staged::new(output, options.overwrite)?;
+            let staged = Staged::new(output, options.overwrite, &context)?;
             let file = file::FileWriter::create(&staged.path(), output, &context)?;
             staged.limit_access_to(input)?;
             let mut hdf5 = hdf5::Hdf5::new(file, profile == Profile::Cloud)?;

@@ -169,7 +169,11 @@ impl Merger {
 
 fn source_names(inputs: &[PathBuf], given: &[String], least: usize) -> std::result::Result<Vec<String>, String> {
     let stem = |input: &PathBuf| {
-        let named = if input.file_name().is_some() { input.clone() } else { input.canonicalize().unwrap_or_default() };
+        let named = if input.file_name().is_some() {
+            cytearc_storage::io::shown(input).into()
+        } else {
+            input.canonicalize().unwrap_or_default()
+        };
         named.file_stem().unwrap_or_default().to_string_lossy().into_owned()
     };
     let names: Vec<String> = if given.is_empty() { inputs.iter().map(stem).collect() } else { given.into() };

@@ -5,16 +5,15 @@ mod chunks;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cytearc_codecs::Decoder;
 use cytearc_layout::{OverBudget, Resources};
+use cytearc_storage::io::{InputFile, is_file, is_remote, shown};
 use cytearc_storage::zarr::{ArraySpec, Attributes, ElementType, chunk_box, for_each_shared_run, grid_points};
-use cytearc_storage::{DataType, Error, Result};
+use cytearc_storage::{Context, DataType, Error, Result};
 use hdf5_pure::{AttrValue, Datatype, DatatypeByteOrder, FilterDisposition, FormatError, Layout, VariableLengthType};
 use serde_json::{Value, json};
 
@@ -31,7 +30,7 @@ const LISTING_BYTES: u64 = 300;
 pub struct Hdf5 {
     name: String,
     tree: hdf5_pure::File,
-    file: Arc<File>,
+    file: Arc<InputFile>,
     len: u64,
     resources: Resources,
     /// The groups that have been listed. The library walks a whole group for each name that it looks up.
@@ -50,7 +49,7 @@ enum Object {
 
 /// The file as the library reads it. It asks for each string by itself, so small reads share a window.
 struct Windowed {
-    file: Arc<File>,
+    file: Arc<InputFile>,
     len: u64,
     window: Mutex<(u64, Vec<u8>)>,
 }
@@ -83,17 +82,32 @@ fn unreadable(place: impl Display, error: impl Display) -> Error {
     Error::invalid(place, format!("it is cut short or damaged ({error}): download, copy or export it again"))
 }
 
+/// HDF5's signature is at the start, or after a user's block of 512 bytes, 1,024 and so on.
+fn has_signature(file: &InputFile) -> std::io::Result<bool> {
+    const SIGNATURE: &[u8; 8] = b"\x89HDF\r\n\x1a\n";
+    let offsets = [0].into_iter().chain((9..63).map(|power| 1 << power));
+    for offset in offsets.take_while(|offset| offset + 8 <= file.size()) {
+        let mut found = [0; 8];
+        file.read_exact_at(&mut found, offset)?;
+        if found == *SIGNATURE {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 impl Hdf5 {
     /// Opens a file, or returns `None` if it is not HDF5.
-    pub fn open(path: &Path, resources: &Resources) -> Result<Option<Self>> {
-        let name = path.display().to_string();
-        let failed = |error| Error::io("open", &name, error);
-        let file = File::open(path).map_err(failed)?;
-        let metadata = file.metadata().map_err(failed)?;
-        if !metadata.is_file() || !hdf5_pure::is_hdf5(path).map_err(failed)? {
+    pub fn open(path: &Path, context: &Context) -> Result<Option<Self>> {
+        // To open a pipe and close it again would end its writer.
+        if !is_remote(path) && !is_file(path, context)? {
             return Ok(None);
         }
-        let (file, len) = (Arc::new(file), metadata.len());
+        let (name, file) = (shown(path), Arc::new(InputFile::open_for_seeking(path, context)?));
+        if !has_signature(&file).map_err(|error| Error::io("open", &name, error))? {
+            return Ok(None);
+        }
+        let (len, resources) = (file.size(), &context.resources);
         let source = Windowed { file: file.clone(), len, window: Mutex::default() };
         let tree = hdf5_pure::File::from_source(source).map_err(|error| unreadable(&name, error))?;
         Ok(Some(Self {
@@ -305,7 +319,7 @@ enum Storage {
 struct Hdf5Dataset {
     place: String,
     dataset: hdf5_pure::Dataset,
-    file: Arc<File>,
+    file: Arc<InputFile>,
     spec: ArraySpec,
     holds: Holds,
     big_endian: bool,

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cytearc_codecs::Decoder;
-use cytearc_storage::zarr::{Array, Attributes, ChunkStream, Group, Node};
+use cytearc_storage::zarr::{Array, Attributes, Group, Node};
 use cytearc_storage::{Absent, Error, Result, Values};
 
 use super::{Dataset, Holds, Item, Tree};
@@ -96,6 +96,6 @@ impl Dataset for ZarrDataset {
     }
 
     fn reader_bytes(&self) -> u64 {
-        4 * self.array.spec().chunk_bytes() as u64 + ChunkStream::MEMORY / 2
+        4 * self.array.spec().chunk_bytes() as u64 + self.array.stream_bytes() / 2
     }
 }

@@ -1,0 +1,207 @@
+//! Writes to an object store, which takes only whole objects.
+//!
+//! An object's pieces are spooled until it is complete. It then goes up in the background.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use cytearc_layout::Resources;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::PutMode;
+use tokio::sync::Semaphore;
+
+use super::bucket::Bucket;
+use super::failure::{Failure, Outcome};
+use super::task::Task;
+use crate::Result;
+use crate::io::process::PerProcess;
+use crate::io::{Bytes, Write, join};
+use crate::parallel::lock;
+use crate::spill::{Buckets, Spool};
+
+/// The pieces that a store keeps in memory. The rest wait on disk.
+const SPOOLED_BYTES: u64 = 4 << 20;
+/// A little over S3's smallest part, of which an object may have 10,000.
+const PART_BYTES: u64 = 6 << 20;
+const MOST_PARTS: u64 = 10_000;
+/// What a process has on its way up at once.
+const SENDING_BYTES: u64 = 4 * PART_BYTES;
+/// A writer waits once this many complete objects, or bytes, have yet to arrive.
+const QUEUED_OBJECTS: usize = 256;
+const QUEUED_BYTES: u64 = 512 << 20;
+
+/// The bytes of an object that is to be sent.
+pub(super) struct Content {
+    pub len: u64,
+    pub read: Box<dyn Fn(Range<u64>) -> Outcome<Bytes> + Send + Sync>,
+}
+
+type Piece = (Range<u64>, Arc<Buckets<u8>>);
+
+/// A bucket, and until when its writer may count on its claim there.
+pub(super) struct Target {
+    pub bucket: Arc<Bucket>,
+    pub claimed_until: Mutex<Option<SystemTime>>,
+    pub claim_timeout: Duration,
+}
+
+pub(super) struct Uploads {
+    pub target: Arc<Target>,
+    location: String,
+    spool: Spool,
+    /// The objects that may grow, and whether each has since it was last sent.
+    growing: Mutex<HashMap<String, (Vec<Piece>, bool)>>,
+    queue: Mutex<VecDeque<(String, u64, Task<()>)>>,
+}
+
+impl Uploads {
+    pub fn new(target: Target, location: &str, resources: &Resources) -> Result<Self> {
+        // A peak that fits gives small files, which are freed as their objects arrive.
+        let spool = Spool::new(SPOOLED_BYTES, 1, resources)?;
+        Ok(Self {
+            target: Arc::new(target),
+            location: location.into(),
+            spool,
+            growing: Mutex::default(),
+            queue: Mutex::default(),
+        })
+    }
+
+    pub fn write(&self, Write { key, offset, bytes }: Write) -> Result<()> {
+        let mut pieces = Vec::new();
+        for (start, piece) in (offset..).step_by(PART_BYTES as usize).zip(bytes.chunks(PART_BYTES as usize)) {
+            let kept = self.spool.keep(vec![0, piece.len() as u32], piece.to_vec())?;
+            pieces.push((start..start + piece.len() as u64, Arc::new(kept)));
+        }
+        let mut growing = lock(&self.growing);
+        let (all, has_grown) = growing.entry(key).or_default();
+        all.extend(pieces);
+        *has_grown = true;
+        Ok(())
+    }
+
+    pub fn complete(&self, key: &str) -> Result<()> {
+        let pieces = lock(&self.growing).remove(key).filter(|(_, has_grown)| *has_grown);
+        pieces.map_or(Ok(()), |(pieces, _)| self.enqueue(key, pieces))
+    }
+
+    fn enqueue(&self, key: &str, pieces: Vec<Piece>) -> Result<()> {
+        let len = pieces.iter().map(|(range, _)| range.end).max().unwrap_or(0);
+        let mut queue = lock(&self.queue);
+        // A failed upload stays in the queue, so that every later flush fails too.
+        while let Some((first, _, task)) = queue.front()
+            && (task.is_done()
+                || queue.len() >= QUEUED_OBJECTS
+                || queue.iter().any(|queued| queued.0 == key)
+                || queue.iter().map(|queued| queued.1).sum::<u64>() > QUEUED_BYTES)
+        {
+            task.wait().map_err(|failure| failure.at("write", join(&self.location, first)))?;
+            queue.pop_front();
+        }
+        let (target, own) = (self.target.clone(), key.to_owned());
+        let content = Content { len, read: Box::new(move |range| assemble(&pieces, range)) };
+        queue.push_back((key.into(), len, Task::start(async move { target.send(&own, content, true).await })));
+        Ok(())
+    }
+
+    /// Sends what has been written at or under `folder`, and waits for it to arrive.
+    pub fn flush(&self, folder: &str) -> Result<()> {
+        let mut grown = Vec::new();
+        for (key, (pieces, has_grown)) in lock(&self.growing).iter_mut().filter(|(key, _)| is_under(key, folder)) {
+            grown.extend(std::mem::take(has_grown).then(|| (key.clone(), pieces.clone())));
+        }
+        grown.into_iter().try_for_each(|(key, pieces)| self.enqueue(&key, pieces))?;
+        let failed = |key: &str, failure: Failure| failure.at("write", join(&self.location, key));
+        self.queued(folder).into_iter().try_for_each(|(key, task)| task.wait().map_err(|failure| failed(&key, failure)))
+    }
+
+    /// Sends nothing more at or under `folder`, and lets what is on its way arrive, so that it can be removed.
+    pub fn abandon(&self, folder: &str) {
+        lock(&self.growing).retain(|key, _| !is_under(key, folder));
+        self.queued(folder).into_iter().for_each(|(_, task)| drop(task.wait()));
+        lock(&self.queue).retain(|(key, ..)| !is_under(key, folder));
+    }
+
+    fn queued(&self, folder: &str) -> Vec<(String, Task<()>)> {
+        let queue = lock(&self.queue);
+        queue
+            .iter()
+            .filter(|(key, ..)| is_under(key, folder))
+            .map(|(key, _, task)| (key.clone(), task.clone()))
+            .collect()
+    }
+}
+
+fn is_under(key: &str, folder: &str) -> bool {
+    key.strip_prefix(folder).is_some_and(|rest| folder.is_empty() || rest.is_empty() || rest.starts_with('/'))
+}
+
+fn assemble(pieces: &[Piece], range: Range<u64>) -> Outcome<Bytes> {
+    let (mut bytes, mut buffer) = (vec![0; (range.end - range.start) as usize], Vec::new());
+    for (span, piece) in pieces.iter().filter(|(span, _)| span.start < range.end && range.start < span.end) {
+        piece.load(0..1, &mut buffer).map_err(|error| Failure::new(ErrorKind::Other, error))?;
+        let (start, end) = (span.start.max(range.start), span.end.min(range.end));
+        let within = |outer: &Range<u64>| (start - outer.start) as usize..(end - outer.start) as usize;
+        bytes[within(&range)].copy_from_slice(&piece.get(0, &(0..1), &buffer)[within(span)]);
+    }
+    Ok(bytes.into())
+}
+
+struct Room(Semaphore);
+
+impl Default for Room {
+    fn default() -> Self {
+        Self(Semaphore::new(SENDING_BYTES as usize))
+    }
+}
+
+impl Target {
+    /// Waits for a claim that has lapsed, as in a process that was suspended, to be renewed: the place may be another's.
+    pub async fn check_claim(&self) -> Outcome<()> {
+        let started = SystemTime::now();
+        while let Some(until) = { *lock(&self.claimed_until) }.filter(|&until| until < SystemTime::now()) {
+            if until == SystemTime::UNIX_EPOCH || started + self.claim_timeout < SystemTime::now() {
+                return Err(Failure::new(ErrorKind::Other, "this writer's claim has lapsed: run the command again"));
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+
+    /// Stores an object, which appears whole or not at all. Only one of a single part is sure not to `replace` another.
+    pub async fn send(&self, key: &str, content: Content, replace: bool) -> Outcome<()> {
+        static ROOM: PerProcess<Room> = PerProcess::new();
+        let (len, content) = (content.len, &content);
+        let take = |range: Range<u64>| async move {
+            let room = ROOM.get().0.acquire_many((range.end - range.start).min(SENDING_BYTES) as u32).await;
+            self.check_claim().await?;
+            Outcome::Ok(((content.read)(range)?, room))
+        };
+        if len <= PART_BYTES {
+            let (bytes, _room) = take(0..len).await?;
+            return self
+                .bucket
+                .put(key, bytes, if replace { PutMode::Overwrite } else { PutMode::Create })
+                .await
+                .map(drop);
+        }
+        let (size, upload) = (PART_BYTES.max(len.div_ceil(MOST_PARTS)), &self.bucket.begin_parts(key).await?);
+        let put = |number: u64| async move {
+            let (bytes, _room) = take(number * size..len.min((number + 1) * size)).await?;
+            self.bucket.put_part(key, upload, number as usize, bytes).await
+        };
+        let all = async {
+            let parts = stream::iter(0..len.div_ceil(size)).map(put).buffered(8).try_collect().await?;
+            self.check_claim().await?;
+            self.bucket.join_parts(key, upload, parts, len).await
+        };
+        let sent = all.await;
+        if sent.is_err() {
+            let _ = self.bucket.drop_parts(key, upload).await;
+        }
+        sent
+    }
+}
