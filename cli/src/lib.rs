@@ -13,11 +13,7 @@ use options::{Common, PolicyOptions, count, is_same_output};
 /// Sets up logging and limits, runs a command, and turns its error into a message and an exit code.
 fn run(common: &Common, command: impl FnOnce(&Context) -> Result<()>) -> u8 {
     // Each thread keeps a few batches of files open, which passes the usual soft limit on a large machine.
-    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let _ = rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: files.maximum, ..files },
-    );
+    cytearc_storage::io::allow_more_files();
 
     let (console, opened) = console::Console::install(common);
     let result = opened.and_then(|()| common.context(console.clone())).and_then(|context| command(&context));

@@ -3,7 +3,7 @@ use std::io::Write;
 use ::zstd::zstd_safe::CCtx;
 
 use crate::blosc::{FrameWriter, Header, reference};
-use crate::lz4::{ZeroRunEncoder, encode_any};
+use crate::lz4::{ZeroRunEncoder, encode_any, encode_zero_lines};
 use crate::simd::{Level, all_zero, chosen, trim_zeros};
 use crate::transpose::{elements_to_lane, lane_to_planes};
 use crate::zstd::FrameEncoder;
@@ -27,6 +27,8 @@ struct StreamEncoder {
     level: Level,
     zstd: CCtx<'static>,
     zero_runs: ZeroRunEncoder,
+    /// Whether LZ4 leaves out nothing but whole lines of zeros.
+    light: bool,
 }
 
 impl Default for Encoder {
@@ -39,7 +41,7 @@ impl Encoder {
     /// An encoder that uses the given SIMD level.
     pub fn new(level: Level) -> Self {
         Self {
-            streams: StreamEncoder { level, zstd: CCtx::create(), zero_runs: ZeroRunEncoder::default() },
+            streams: StreamEncoder { level, zstd: CCtx::create(), zero_runs: ZeroRunEncoder::default(), light: false },
             scattered: AlignedBuffer::default(),
             planes: AlignedBuffer::default(),
             out: Vec::new(),
@@ -70,6 +72,15 @@ impl Encoder {
             Compressor::Zlib => flate2::write::ZlibEncoder::new(out, deflate).write_all(raw).expect("memory takes it"),
         }
         Ok(self.finish(encoding))
+    }
+
+    /// Like [`encode`](Self::encode), for small numbers that are seldom zero and will be read many times. Under LZ4
+    /// their low planes stay as they are, which takes more room and is decoded at the speed of a copy.
+    pub fn encode_lightly(&mut self, encoding: &Encoding, raw: &[u8]) -> Result<Vec<u8>> {
+        self.streams.light = true;
+        let chunk = self.encode(encoding, raw);
+        self.streams.light = false;
+        chunk
     }
 
     /// Encodes a chunk of `len` elements that is never held whole: `fill` is given each part of it in turn.
@@ -175,7 +186,7 @@ impl Encoder {
 
     fn finish(&mut self, encoding: &Encoding) -> Vec<u8> {
         if encoding.checksum {
-            let checksum = crc32c::crc32c(&self.out);
+            let checksum = crc_fast::crc32_iscsi(&self.out);
             self.out.extend(checksum.to_le_bytes());
         }
         self.out.clone()
@@ -202,6 +213,7 @@ impl StreamEncoder {
         frame.push_block(live, |live, size, out| {
             let live = trim_zeros(live);
             match codec {
+                Stream::Lz4 if self.light => encode_zero_lines(live, size, out),
                 Stream::Lz4 if only_zero_runs => self.zero_runs.encode(self.level, live, size, out),
                 Stream::Lz4 => encode_any(live, size, out),
                 _ => {

@@ -86,7 +86,7 @@ impl Encoding {
 /// The bytes before a trailing crc32c, if it matches them.
 pub fn checked_payload(bytes: &[u8]) -> Result<&[u8]> {
     let (payload, stored) = bytes.split_last_chunk().ok_or(CodecError::Truncated("checksum"))?;
-    let (stored, found) = (u32::from_le_bytes(*stored), crc32c::crc32c(payload));
+    let (stored, found) = (u32::from_le_bytes(*stored), crc_fast::crc32_iscsi(payload));
     if stored == found { Ok(payload) } else { Err(CodecError::Checksum { stored, found }) }
 }
 

@@ -87,6 +87,10 @@ pub fn elements_to_lane(elements: &[u8], item_size: usize, lane: usize, out: &mu
 
 /// Undoes the byte shuffle of Blosc and HDF5. Bytes after the last whole element stay in place.
 pub fn unshuffle_bytes(shuffled: &[u8], item_size: usize, out: &mut [u8]) {
+    lanes_to_elements(crate::simd::chosen().1, shuffled, item_size, out);
+}
+
+pub(crate) fn lanes_to_elements(level: Level, shuffled: &[u8], item_size: usize, out: &mut [u8]) {
     #[inline(always)]
     fn weave<const SIZE: usize>(shuffled: &[u8], out: &mut [u8]) {
         let elements = out.as_chunks_mut::<SIZE>().0;
@@ -97,12 +101,12 @@ pub fn unshuffle_bytes(shuffled: &[u8], item_size: usize, out: &mut [u8]) {
         }
     }
     let len = out.len() / item_size;
-    match item_size {
+    dispatch!(level, _simd => match item_size {
         1 => out.copy_from_slice(shuffled),
         2 => weave::<2>(shuffled, out),
         4 => weave::<4>(shuffled, out),
         8 => weave::<8>(shuffled, out),
         _ => (0..len * item_size).for_each(|at| out[at] = shuffled[at % item_size * len + at / item_size]),
-    }
+    });
     out[len * item_size..].copy_from_slice(&shuffled[len * item_size..]);
 }

@@ -152,10 +152,15 @@ proptest! {
         let type_size = other_type_size.unwrap_or(case.item_size);
         let chunk = reference::compress(&case.raw(), stream, shuffle, level, type_size, block_size).unwrap();
         let (encoding, values) = (case.encoding(Compressor::BLOSC_LZ4, false), case.values());
-        let mut whole = vec![0xAA; case.len * case.item_size];
-        Decoder::default().decode(&encoding, &chunk, &mut whole).unwrap();
-        prop_assert!(whole == case.raw());
+        let (raw, wanted) = (case.raw(), case.len / 3..case.len / 2 + 1);
         for (name, level) in levels() {
+            let (mut decoder, mut whole) = (Decoder::new(level), vec![0xAA; raw.len()]);
+            decoder.decode(&encoding, &chunk, &mut whole).unwrap();
+            prop_assert!(whole == raw, "{name}");
+            whole[wanted.start * case.item_size..wanted.end * case.item_size].fill(0xAA);
+            let put = |first: usize, run: &[u8]| whole[first * case.item_size..][..run.len()].copy_from_slice(run);
+            decoder.for_each_run(&encoding, &chunk, case.len, std::slice::from_ref(&wanted), put).unwrap();
+            prop_assert!(whole == raw, "{name}");
             prop_assert!(through_planes(level, &encoding, &chunk, case.len).unwrap() == values, "{name}");
         }
     }
@@ -177,6 +182,7 @@ proptest! {
         let mut ours = vec![Encoder::default().encode(&encoding, &raw).unwrap()];
         if matches!(compressor, Compressor::Zstd | Compressor::BLOSC_LZ4) {
             ours.push(from_entries(levels()[0].1, &encoding, &case.values()));
+            ours.push(Encoder::default().encode_lightly(&encoding, &raw).unwrap());
         }
         for chunk in ours {
             let decoded = chain.decode(Cow::Owned(chunk), &shape, &bytes, &fill, &options).unwrap();

@@ -179,6 +179,25 @@ pub fn encode_any(live: &[u8], size: usize, out: &mut Vec<u8>) {
     finish(&live[last.decoded_before..], size - last.decoded_before, out);
 }
 
+/// Appends to `out` a block of `size` bytes: `live`, of which only whole lines of zeros are matched, then zeros.
+pub(crate) fn encode_zero_lines(live: &[u8], size: usize, out: &mut Vec<u8>) {
+    const LINE: usize = 64;
+    let is_zero = |line: &[u8; LINE]| line.iter().fold(0, |any, byte| any | byte) == 0;
+    let lines = live[..live.len().saturating_sub(LAST_MATCH_MARGIN)].as_chunks().0;
+    let (mut line, mut anchor) = (0, 0);
+    while let Some(literal) = lines[line..].iter().position(is_zero) {
+        // The run repeats its own first zero.
+        let start = (line + literal) * LINE + 1;
+        line += literal + lines[line + literal..].iter().take_while(|line| is_zero(line)).count();
+        let (end, at) = (line * LINE, out.len());
+        out.resize(at + (start - anchor) + (end - anchor) / 255 + 32, 0);
+        let written = sequence(&live[anchor..], start - anchor, 1, end - start, &mut out[at..]);
+        out.truncate(at + written);
+        anchor = end;
+    }
+    finish(&live[anchor..], size - anchor, out);
+}
+
 /// Appends to `out` a block for the start of `block`, without as many whole `step`s of zeros as its last match
 /// lets go, and returns its size. Returns `None` if it does not plainly end in zeros.
 pub(crate) fn shorten(block: &[u8], size: usize, step: usize, out: &mut Vec<u8>) -> Option<usize> {

@@ -8,8 +8,8 @@ mod encode;
 mod sparse;
 
 pub use decode::decode;
-pub(crate) use encode::shorten;
 pub use encode::{ZeroRunEncoder, encode_any};
+pub(crate) use encode::{encode_zero_lines, shorten};
 pub(crate) use sparse::paint;
 
 /// The shortest match.

@@ -1,3 +1,5 @@
+mod elements;
+
 use std::io::Read;
 use std::ops::Range;
 
@@ -8,7 +10,7 @@ use crate::blosc::{Block, EncodedStream, Frame, reference};
 use crate::canvas::Canvas;
 use crate::error::expect_size;
 use crate::simd::{Level, all_zero, chosen};
-use crate::transpose::{elements_to_lane, lane_to_planes, unshuffle_bytes};
+use crate::transpose::{elements_to_lane, lane_to_planes};
 use crate::{AlignedBuffer, BLOCK_LEN, CodecError, Compressor, Encoding, Planes, Result, SLACK, Shuffle, Stream};
 use crate::{lz4, zstd};
 
@@ -20,6 +22,8 @@ pub struct Decoder {
     streams: StreamDecoder,
     builder: PlaneBuilder,
     decoded: AlignedBuffer,
+    /// A block as lanes, and as elements.
+    woven: [AlignedBuffer; 2],
     canvas: Canvas,
     sparse_zstd: Box<zstd::SparseDecoder>,
 }
@@ -54,31 +58,10 @@ impl Decoder {
             },
             builder: PlaneBuilder { level, lane: AlignedBuffer::default(), planes: AlignedBuffer::default() },
             decoded: AlignedBuffer::default(),
+            woven: Default::default(),
             canvas: Canvas::default(),
             sparse_zstd: Box::default(),
         }
-    }
-
-    /// Decodes a whole chunk, which must fill `out` exactly.
-    pub fn decode(&mut self, encoding: &Encoding, chunk: &[u8], out: &mut [u8]) -> Result<()> {
-        let (payload, item_size) = (encoding.payload(chunk)?, encoding.item_size);
-        let frame = matches!(encoding.compressor, Compressor::Blosc { .. })
-            .then(|| Frame::parse(payload, out.len()))
-            .transpose()?;
-        // C-Blosc makes a Zstandard context for each stream, which costs more than decoding a small one.
-        let Some(frame) = frame.filter(|frame| item_size <= 8 && frame.has_plane_blocks(item_size)) else {
-            return self.streams.decode_whole(encoding.compressor, payload, out);
-        };
-        let (level, mut lane, mut lanes) = (self.builder.level, AlignedBuffer::default(), Vec::new());
-        for block in frame.blocks(|_| true) {
-            let block = block?;
-            let (planes, out) = (self.blosc_block(frame.header.stream, &block, item_size)?, &mut out[block.span]);
-            lanes.clear();
-            (0..item_size)
-                .for_each(|number| lanes.extend_from_slice(&planes.lane(level, number, &mut lane)[..planes.len]));
-            unshuffle_bytes(&lanes, item_size, out);
-        }
-        Ok(())
     }
 
     /// Checks a chunk of `len` elements, then calls `visit` with its blocks in order.
