@@ -6,6 +6,7 @@
 //! | To | See |
 //! |---|---|
 //! | create a count store from sparse rows, read any cells or genes | [`counts`] |
+//! | draw shuffled batches of cells for training | [`loader`] |
 //! | write and read genotypes | [`vcz`] |
 //! | stream an array as blocks of bit planes | the example below |
 //! | keep and reuse results, open a run | [`results`] |
@@ -51,6 +52,7 @@ mod draft;
 mod error;
 pub mod io;
 mod lease;
+pub mod loader;
 pub mod parallel;
 pub mod results;
 mod sparse;

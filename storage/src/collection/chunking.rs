@@ -1,6 +1,6 @@
 //! How the `data` and `indices` of a new collection are cut and compressed, which sets the loader's speed.
 
-use cytearc_codecs::{Compressor, Shuffle, Stream};
+use cytearc_codecs::Compressor;
 
 /// The layout of a sparse matrix's entries. Lengths count entries, so chunks do not end where cells do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,9 +18,9 @@ pub struct Chunking {
 impl Chunking {
     /// The layout for cells that have `mean_entries` each.
     pub fn for_cells(mean_entries: usize) -> Self {
-        const CELLS: usize = 8;
-        let compressor = Compressor::Blosc { stream: Stream::Lz4, shuffle: Shuffle::Bytes };
+        const CELLS: usize = 4;
         let chunk = (CELLS * mean_entries).next_power_of_two().clamp(1 << 12, 1 << 16);
-        Self { chunk, shard: 1 << 27, data: compressor, indices: compressor }
+        // Counts have few planes. Columns shrink little, and expanding them takes longer than reading them as they are.
+        Self { chunk, shard: 1 << 27, data: Compressor::BLOSC_LZ4, indices: Compressor::None }
     }
 }

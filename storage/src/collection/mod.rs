@@ -111,14 +111,8 @@ impl Collection {
 impl Dataset {
     /// Opens an AnnData group.
     pub fn open(group: Group) -> Result<Self> {
-        let (shape, counts) = match group.child("X")? {
-            Some(Node::Array(array)) => match array.spec().shape[..] {
-                [cells, features] => ([cells, features], Counts::Dense(*array)),
-                _ => return Err(Error::damaged(array.place(), "it is not a matrix")),
-            },
-            Some(Node::Group(matrix)) => sparse(&matrix)?,
-            None => return Err(Error::damaged(group.place(), "it has no X")),
-        };
+        let matrix = group.child("X")?.ok_or_else(|| Error::damaged(group.place(), "it has no X"))?;
+        let (shape, counts) = Counts::open(matrix)?;
         let dataset = Self { group, shape, counts };
         match dataset.values().spec().element.data_type() {
             Some(_) => Ok(dataset),
@@ -149,6 +143,19 @@ impl Dataset {
     /// The table of its features.
     pub fn var(&self) -> Result<Frame> {
         Frame::open(self.group.group("var")?, self.shape[1])
+    }
+}
+
+impl Counts {
+    /// Opens a matrix, and returns it with its cells and features.
+    pub fn open(matrix: Node) -> Result<([usize; 2], Self)> {
+        match matrix {
+            Node::Array(array) => match array.spec().shape[..] {
+                [cells, features] => Ok(([cells, features], Self::Dense(*array))),
+                _ => Err(Error::damaged(array.place(), "it is not a matrix")),
+            },
+            Node::Group(matrix) => sparse(&matrix),
+        }
     }
 }
 

@@ -108,6 +108,12 @@ impl Assay {
         }
         Ok(rows)
     }
+
+    /// Sets `out` to these ascending cells, which have about `entries`, on this thread.
+    pub(crate) fn read_cells(&self, cells: &[u32], entries: usize, out: &mut SparseRows) -> Result<()> {
+        let rows = StoredRows::unindexed(self, Some(cells), None);
+        with_element!(self.data_type(), T => rows.read::<T>(0..cells.len(), entries, out))
+    }
 }
 
 impl<'a> StoredRows<'a> {
@@ -217,8 +223,7 @@ impl<'a> StoredRows<'a> {
     }
 
     /// Collects the pieces of rows as the chunks give them, then puts each row's together.
-    fn read<T: Element>(&self, rows: Range<usize>, out: &mut SparseRows) -> Result<()> {
-        let expected = if self.starts.is_empty() { 0 } else { self.entries_in(&rows) as usize };
+    fn read<T: Element>(&self, rows: Range<usize>, expected: usize, out: &mut SparseRows) -> Result<()> {
         let (mut columns, mut values) = (Vec::with_capacity(expected), Vec::<T>::with_capacity(expected));
         let mut pieces: Vec<(u32, u32)> = Vec::new();
         // Shifted by one row, so that filling each row leaves the start of the next.
@@ -293,7 +298,8 @@ impl RowSource for StoredRows<'_> {
     }
 
     fn read_rows(&self, rows: Range<usize>, out: &mut SparseRows) -> Result<()> {
-        with_element!(self.data_type(), T => self.read::<T>(rows, out))
+        let expected = if self.starts.is_empty() { 0 } else { self.entries_in(&rows) as usize };
+        with_element!(self.data_type(), T => self.read::<T>(rows, expected, out))
     }
 
     fn next_boundary(&self, row: usize) -> usize {

@@ -16,6 +16,7 @@ const DEPTH: usize = 64;
 const MAX_LEN: usize = 1 << 30;
 
 /// Rings with nothing in flight, each with the process that made it: a forked child must not share one.
+/// Nobody waits for this lock, which such a child may find held for ever.
 static IDLE: Mutex<Vec<(u32, IoUring)>> = Mutex::new(Vec::new());
 
 /// Whether the system allows io_uring. Containers often do not.
@@ -47,7 +48,8 @@ pub(super) struct Batch {
 
 impl Batch {
     pub fn start(operations: Vec<Operation>) -> Self {
-        let idle = lock(&IDLE).pop().filter(|(process, _)| *process == std::process::id());
+        let idle =
+            IDLE.try_lock().ok().and_then(|mut idle| idle.pop()).filter(|(process, _)| *process == std::process::id());
         let ring = idle.map(|(_, ring)| ring).or_else(|| IoUring::new(DEPTH as u32).ok());
         let answers = operations.iter().map(|_| None).collect();
         let mut batch = Self { ring, operations, answers, pushed: 0, answered: 0 };
@@ -111,6 +113,9 @@ impl Drop for Batch {
                 return;
             }
         }
-        lock(&IDLE).extend(self.ring.take().map(|ring| (std::process::id(), ring)));
+        let idle = self.ring.take().map(|ring| (std::process::id(), ring));
+        if let Ok(mut rings) = IDLE.try_lock() {
+            rings.extend(idle);
+        }
     }
 }

@@ -417,7 +417,9 @@ impl Array {
 
     /// The bytes of a chunk, or `None` if it is absent and may be.
     pub(super) fn find(&self, chunk: &[usize]) -> Result<Option<(Object, Range<u64>)>> {
-        if chunk.len() != self.spec().shape.len() || chunk.iter().zip(self.spec().grid()).any(|(&at, len)| at >= len) {
+        let ArraySpec { shape, chunks, .. } = self.spec();
+        if chunk.len() != shape.len() || (0..shape.len()).any(|axis| chunk[axis] >= shape[axis].div_ceil(chunks[axis]))
+        {
             return Err(Error::invalid(self.place(), format!("it has no chunk {chunk:?}")));
         }
         let (at, slot) = self.spec().locate(chunk);

@@ -118,9 +118,11 @@ impl ArraySpec {
 
     /// The stored object that holds a chunk, and the chunk's slot in it.
     pub(crate) fn locate(&self, chunk: &[usize]) -> (Vec<usize>, usize) {
-        let per_object = self.chunks_per_object();
-        let slot = chunk.iter().zip(&per_object).fold(0, |slot, (at, count)| slot * count + at % count);
-        (chunk.iter().zip(&per_object).map(|(at, count)| at / count).collect(), slot)
+        let (mut object, mut slot) = (self.chunks_per_object(), 0);
+        for (count, at) in object.iter_mut().zip(chunk) {
+            (slot, *count) = (slot * *count + at % *count, at / *count);
+        }
+        (object, slot)
     }
 
     /// How its chunks are written under `compressor`.

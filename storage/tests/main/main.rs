@@ -3,6 +3,7 @@
 mod arrays;
 mod commits;
 mod counts;
+mod loader;
 mod stores;
 
 use std::sync::Arc;
