@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 Job = Callable[[], object]
@@ -76,6 +77,16 @@ def cytearc_merge(one: str, other: str, output: str) -> Job:
     def job() -> None:
         cytearc.DataStoreMerge([cytearc.DataStore(one), cytearc.DataStore(other)], output, ["a", "b"]).dump()
         cytearc.DataStore(output, default_assay="RNA")
+
+    return job
+
+
+def cytearc_composite(output: str, *parts: str) -> Job:
+    import cytearc
+    from cytearc.composite import create_composite
+
+    def job() -> None:
+        create_composite({Path(part).stem: cytearc.DataStore(part) for part in parts}, at=output, features="union")
 
     return job
 

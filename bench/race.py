@@ -9,6 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import composite
 import formats
 import harmony
 import inputs
@@ -159,6 +160,7 @@ RACES = {
     **pipeline.RACES,
     "harmony": harmony.race,
     "reshape": reshape.race,
+    "composite": composite.race,
     "integration": integration.race,
     "vcf": race_vcf,
     "windows": race_windows,

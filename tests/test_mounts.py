@@ -1,10 +1,13 @@
 """A mount gives its source's results, and a composite those of the merge, without a count of their own."""
 
+import itertools
 import json
 import shutil
+from pathlib import Path
 
 import anndata
 import cytearc as peer
+import cytearc_engine as engine
 import numpy as np
 import pandas as pd
 import pytest
@@ -240,3 +243,53 @@ def test_an_address_with_a_secret_is_not_recorded(tmp_path, command):
         message = refusal(convert, command, address, tmp_path / "view.zarr")
         assert "never recorded" in message and "hunter2" not in message
     assert not list(tmp_path.iterdir())
+
+
+def test_python_mounts_and_relinks(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="no assay 'ADT'"):
+        engine.mount_datastore("source.zarr", "mount.zarr", default_assay="ADT")
+    mount = engine.mount_datastore("source.zarr", at="mount.zarr", nthreads=1)
+    mount.cells.insert("mine", np.arange(120))
+    assert "mine" not in engine.DataStore(small).cells.columns
+    with pytest.raises(ValueError, match="a source of"):
+        engine.DataStore("mount.zarr", results=small / "results").snapshot_cell_selection()
+    again = engine.relink("mount.zarr", small.rename("moved.zarr"))
+    assert (again.RNA.counts.read() != random_counts().X).nnz == 0
+
+
+@pytest.mark.parametrize("features", ["union", "intersection"])
+def test_python_reads_any_slice_of_a_composite_of_some_rows(samples, tmp_path, features):
+    random, stores = np.random.default_rng(1), {path.stem: engine.DataStore(path) for path in samples}
+    rows = {"a": random.permutation(250)[:70], "c": random.random(200) < 0.5}
+    composite = engine.create_composite(stores | {"b": samples[1]}, at=tmp_path / "c", features=features, rows=rows)
+    kept = {"a": np.sort(rows["a"]), "b": slice(None), "c": rows["c"]}
+    parts = {name: anndata.read_h5ad(path.with_suffix(".h5ad"))[kept[name]] for name, path in zip("abc", samples, strict=True)}
+    expected = anndata.concat(parts, join={"union": "outer", "intersection": "inner"}[features], label="dataset")
+    genes = composite.RNA.feats.fetch_all("ids")
+    assert sorted(genes) == sorted(expected.var_names)
+    dense = expected[:, genes].X.toarray()
+    assert list(composite.cells.fetch_all("ids")) == list(expected.obs.dataset.astype(str) + "__" + expected.obs_names)
+    assert list(composite.cells.fetch_all("type")) == list(expected.obs.type)
+    picks = lambda size: [slice(None), slice(60, 240), random.integers(size, size=9), [size - 1]]  # noqa: E731
+    for cells, columns in itertools.product(picks(len(dense)), picks(len(genes))):
+        np.testing.assert_array_equal(composite.RNA.counts.read(cells, columns).toarray(), dense[cells][:, columns])
+    np.testing.assert_array_equal(peer.DataStore(str(tmp_path / "c")).RNA.rawData.compute(), dense)
+    assert results(tmp_path / "c") == results(Path(composite.subset(tmp_path / "whole").zarr_loc))
+
+
+@pytest.mark.parametrize(
+    ("rows", "problem"),
+    [
+        ({"x": [1]}, "no source 'x'"),
+        ({"a": [1, 1]}, "given twice"),
+        ({"a": [120]}, "no cell 120"),
+        ({"a": [-1]}, "neither a mask nor"),
+        ({"a": [True]}, "120 cells, and its mask 1"),
+        ({"a": []}, "no cell of any input"),
+    ],
+)
+def test_bad_rows_are_refused(small, tmp_path, rows, problem):
+    with pytest.raises(ValueError, match=problem):
+        engine.create_composite({"a": small}, at=tmp_path / "composite.zarr", rows=rows)
+    assert not (tmp_path / "composite.zarr").exists()

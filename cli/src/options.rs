@@ -30,6 +30,9 @@ pub struct Common {
     /// A setting of a remote service, such as endpoint=URL, region=NAME or anonymous=true. May be repeated
     #[arg(long, global = true, value_name = "NAME=VALUE")]
     storage_option: Vec<String>,
+    /// The like for one source of a composite, which then takes no --storage-option. May be repeated
+    #[arg(long, global = true, value_name = "SOURCE:NAME=VALUE")]
+    source_option: Vec<String>,
     /// Keep what mounts and composites download in this folder, for later runs
     #[arg(long, global = true, value_name = "FOLDER")]
     local_cache: Option<PathBuf>,
@@ -72,6 +75,12 @@ impl Common {
         let malformed = || SettingError("--storage-option takes NAME=VALUE".into());
         let options = self.storage_option.iter().map(|option| option.split_once('=').ok_or_else(malformed));
         context.storage_options = options.collect::<std::result::Result<_, _>>()?;
+        for option in &self.source_option {
+            let parts = option.split_once('=').and_then(|(key, value)| Some((key.rsplit_once(':')?, value)));
+            let ((source, name), value) =
+                parts.ok_or(SettingError("--source-option takes SOURCE:NAME=VALUE".into()))?;
+            context.source_options.entry(source.into()).or_default().0.insert(name.into(), value.into());
+        }
         context.local_cache = self.local_cache.clone();
         let context = Context { io: self.io.unwrap_or(context.io), device: self.device, progress, ..context };
         log::debug!(

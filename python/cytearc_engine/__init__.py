@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import batch, popgen
     from ._artifacts import ArtifactRef
+    from ._mounts import create_composite, mount_datastore, relink
     from ._operations import import_counts, info, merge, repack, verify
     from ._output import configure_output, logger, set_verbosity
     from ._pipeline import PipelineRun
@@ -45,7 +46,7 @@ else:
         return __all__
 
 
-_HOMES = ("_output", "_artifacts", "_pipeline", "_store", "_operations", "_writers")
+_HOMES = ("_output", "_artifacts", "_pipeline", "_store", "_operations", "_mounts", "_writers")
 __all__ = [
     "ArtifactRef",
     "CSVReader",
@@ -64,11 +65,14 @@ __all__ = [
     "__version__",
     "batch",
     "configure_output",
+    "create_composite",
     "import_counts",
     "info",
     "logger",
     "merge",
+    "mount_datastore",
     "popgen",
+    "relink",
     "repack",
     "set_verbosity",
     "to_h5ad",

@@ -16,6 +16,7 @@ class LimitOptions(TypedDict, total=False):
     device: Literal["auto", "cpu", "gpu"]
     tmp_dir: Location | None
     storage_options: Mapping[str, object] | None
+    source_storage_options: Mapping[str, Mapping[str, object]] | None
     local_cache: Location | None
     # A `distributed.Client`, among whose workers the long passes are shared.
     client: Any
@@ -30,6 +31,7 @@ class Limits:
     device: str = "auto"
     tmp_dir: Location | None = None
     storage_options: dict[str, str] = field(default_factory=dict, repr=False, hash=False)
+    source_storage_options: dict[str, dict[str, str]] = field(default_factory=dict, repr=False, hash=False)
     local_cache: Location | None = None
     client: Any = field(default=None, hash=False)
 
@@ -47,6 +49,8 @@ class Limits:
         if unknown := options.keys() - LimitOptions.__optional_keys__:
             raise TypeError(f"got an unexpected keyword argument '{min(unknown)}'")
         given["storage_options"] = dict(_flatten(given.get("storage_options", {})))
+        by_source = given.get("source_storage_options", {})
+        given["source_storage_options"] = {name: dict(_flatten(own)) for name, own in by_source.items()}
         if "mem_budget" in given:
             given["mem_budget"] = str(given["mem_budget"])
         return cls(**given)

@@ -28,6 +28,7 @@ pub struct Limits {
     device: String,
     tmp_dir: Option<PathBuf>,
     storage_options: BTreeMap<String, String>,
+    source_storage_options: BTreeMap<String, BTreeMap<String, String>>,
     local_cache: Option<PathBuf>,
     carrier: Option<Carrier>,
 }
@@ -38,6 +39,8 @@ impl Limits {
         let mut context = Context::with_limits(self.mem_budget.as_deref(), self.nthreads)?;
         context.resources.tmp_dir = self.tmp_dir.clone().unwrap_or(context.resources.tmp_dir);
         context.storage_options.0 = self.storage_options.clone();
+        let by_source = self.source_storage_options.iter().map(|(name, own)| (name.clone(), own.iter().collect()));
+        context.source_options = by_source.collect();
         context.local_cache = self.local_cache.clone();
         context.cluster = self.carrier.clone().map(|carrier| Arc::new(carrier) as _);
         Ok(Context { device: self.device.parse()?, ..context })

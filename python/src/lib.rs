@@ -6,6 +6,7 @@ mod cluster;
 mod errors;
 mod import;
 mod logs;
+mod mounts;
 mod options;
 mod pipeline;
 mod popgen;
@@ -30,6 +31,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     cluster::register(module)?;
     popgen::register(module)?;
     import::register(module)?;
+    mounts::register(module)?;
     pipeline::register(module)?;
     programs::register(module)?;
     reshape::register(module)?;

@@ -64,6 +64,7 @@ fn run_page(
     overwrite: bool,
 ) -> PyResult<String> {
     store.run(py, |own, context| {
+        path.iter().try_for_each(|path| own.refuse_output(path))?;
         let page = Report::new(own, &store.open_run(label, own, context)?)?.html(&colours, context)?;
         path.map_or(Ok(()), |path| page_file(&path, overwrite, context)?.finish_with(page.as_bytes())).map(|()| page)
     })
@@ -76,7 +77,10 @@ fn run_labels(py: Python<'_>, store: Opened) -> PyResult<Vec<String>> {
 
 #[pyfunction]
 fn delete_runs(py: Python<'_>, store: Opened, labels: Vec<String>, prune: bool) -> PyResult<u64> {
-    store.run(py, |_, context| Ok(store.results(context)?.delete(&labels, prune)?.bytes))
+    store.run(py, |own, context| {
+        store.results_folder.iter().try_for_each(|folder| own.refuse_output(folder))?;
+        Ok(store.results(context)?.delete(&labels, prune)?.bytes)
+    })
 }
 
 /// Returns the artifact, as JSON.
@@ -96,6 +100,7 @@ fn run_stage(
         if let Single::Coordinates { values, .. } = &mut stage {
             *values = coordinates.unwrap_or_default();
         }
+        store.results_folder.iter().try_for_each(|folder| own.refuse_output(folder))?;
         let results = Results::open_for_writing(&store.zarr_loc, store.results_folder.as_deref(), context)?;
         Ok(json!(stage.run(own, &results, &settings, (&cells, subset.as_deref()), context)?).to_string())
     })

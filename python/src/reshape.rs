@@ -40,12 +40,19 @@ fn subset(
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct Merging {
+pub struct Merging {
     names: Vec<String>,
     source_column: Option<String>,
     prefix_ids: bool,
     join: String,
     assays: Vec<String>,
+}
+
+impl Merging {
+    pub fn options(self, output: Output) -> cytearc_storage::Result<MergeOptions> {
+        let Self { names, source_column, prefix_ids, join, assays } = self;
+        Ok(MergeOptions { names, source_column, prefix_ids, join: join.parse()?, assays, output: output.resolve()? })
+    }
 }
 
 #[pyfunction]
@@ -57,12 +64,7 @@ fn merge(
     output: Output,
     limits: Limits,
 ) -> PyResult<()> {
-    let Merging { names, source_column, prefix_ids, join, assays } = how;
-    limits.run(py, |context| {
-        let (join, output) = (join.parse()?, output.resolve()?);
-        let options = MergeOptions { names, source_column, prefix_ids, join, assays, output };
-        reshape::merge(&inputs, &target, &options, context).map(drop)
-    })
+    limits.run(py, |context| reshape::merge(&inputs, &target, &how.options(output)?, context).map(drop))
 }
 
 /// `chunks` are the variants and the samples of a chunk, and then of a shard.

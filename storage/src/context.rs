@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -57,6 +58,8 @@ pub struct Context {
     pub io: IoMode,
     /// The settings of remote services.
     pub storage_options: StorageOptions,
+    /// Those for the named sources of a composite, in place of the others.
+    pub source_options: BTreeMap<String, StorageOptions>,
     /// The folder in which the source cache is kept between runs. Without one, it lasts as long as the process.
     pub local_cache: Option<PathBuf>,
     /// Where kernels run.
@@ -84,6 +87,7 @@ impl Context {
             resources: Resources::resolve(memory, threads)?,
             io,
             storage_options: StorageOptions::default(),
+            source_options: BTreeMap::new(),
             local_cache: None,
             device: Device::Auto,
             band_rows: None,
@@ -91,6 +95,12 @@ impl Context {
             cluster: None,
             progress: Arc::new(()),
         })
+    }
+
+    /// The context in which the source of this name is opened.
+    pub(crate) fn for_source(&self, name: &str) -> Self {
+        let storage_options = self.source_options.get(name).unwrap_or(&self.storage_options).clone();
+        Self { storage_options, ..self.clone() }
     }
 
     /// The context of a step that runs while its caller holds `bytes`.

@@ -44,6 +44,7 @@ impl Plan<'_> {
     /// They are kept in the store at `store`, or else in `folder`. If it is interrupted, the finished ones stay.
     pub fn run(self, label: &str, store: &Path, folder: Option<&Path>) -> Result<Run> {
         let (start, now) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        folder.iter().try_for_each(|folder| self.store.refuse_output(folder))?;
         let existing = Results::open(store, folder, &self.context)?;
         existing.check_free(label)?;
         let forecast = self.forecast(&existing)?;

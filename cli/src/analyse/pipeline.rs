@@ -115,7 +115,6 @@ pub fn run(options: Options, context: &Context) -> Result<()> {
     share_one_heap();
     let (settings, path, folder) = (options.settings(context)?, &options.store, options.results.as_deref());
     let store = CountStore::open(path, context)?;
-    folder.iter().try_for_each(|folder| store.refuse_output(folder))?;
     let CellOptions { cells: list, id_column, conditions, within, .. } = options.cells;
     let results = Results::open(path, folder, context)?;
     let filter = Filter { list, mask: None, conditions };

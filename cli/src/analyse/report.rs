@@ -143,8 +143,9 @@ pub struct RunsOptions {
 }
 
 pub fn runs(options: &RunsOptions, context: &Context) -> Result<()> {
-    let (_, results) = options.source.open(context)?;
+    let (store, results) = options.source.open(context)?;
     if options.prune || !options.delete.is_empty() {
+        options.source.results.iter().try_for_each(|folder| store.refuse_output(folder))?;
         let deleted = results.delete(&options.delete, options.prune)?;
         log::info!("deleted {} results, {}", deleted.results, ByteSize(deleted.bytes));
         return Ok(());

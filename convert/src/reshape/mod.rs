@@ -17,7 +17,7 @@ use cytearc_storage::table::{Column, ColumnSource, Table};
 use cytearc_storage::zarr::Attributes;
 use cytearc_storage::{Context, DataType, Draft, Policy, Profile, Result, Values, results};
 pub use group::{GroupOptions, group};
-pub use merge::{CompositeOptions, Join, MergeOptions, composite, merge};
+pub use merge::{CompositeOptions, Join, MergeOptions, RowChoice, composite, merge};
 pub use mount::{MountOptions, mount};
 pub use runs::RunChoice;
 pub use subset::{Filter, SubsetOptions, subset};

@@ -33,13 +33,13 @@ impl CountStore {
     pub(super) fn attach_mount(&mut self, record: &Value, opener: &Opener) -> Result<()> {
         let location = opener.location(record)?;
         let assays = record["assays"].as_object().ok_or_else(|| opener.malformed("assays"))?;
-        let source = opener.open(std::slice::from_ref(&location))?.remove(0);
+        let source = opener.open(&[(location, "")])?.remove(0);
         for (name, recorded) in assays {
             let mut matrix = opener.assay(&source, name, recorded)?.matrix;
-            matrix.mounted_from.get_or_insert(location.clone());
+            matrix.mounted_from.get_or_insert(location.into());
             self.elsewhere.insert(name.clone(), matrix);
         }
-        self.add_source(Source { name: None, location }, &source);
+        self.add_source(Source { name: None, location: location.into() }, &source);
         Ok(())
     }
 }

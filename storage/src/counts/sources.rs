@@ -41,23 +41,24 @@ pub fn source_location(path: &Path) -> Result<String> {
 }
 
 /// Opens the root of a source. A remote one is read through the source cache.
-fn open_source_root(location: &Path, context: &Context) -> Result<Group> {
+fn open_source_root(location: &str, context: &Context) -> Result<Group> {
     let store = io::open(location, context)?;
     Group::open_root(if io::is_remote(location) { io::cached(store, context)? } else { store })
 }
 
-/// Opens the store at each location, remote ones side by side.
-fn open_each<L: AsRef<Path> + Sync>(
-    locations: &[L],
-    open: impl Fn(&L) -> Result<CountStore> + Sync,
+/// Opens each source, given by its location and its name. Remote ones are opened side by side.
+fn open_each(
+    sources: &[(&str, &str)],
+    context: &Context,
+    open: impl Fn(&str, &Context) -> Result<CountStore> + Sync,
 ) -> Result<Vec<CountStore>> {
     let mut stores = Vec::new();
     let keep = |store| {
         stores.push(store);
         Ok(())
     };
-    let remote = locations.iter().filter(|location| io::is_remote(location)).count();
-    Workers::new(remote.clamp(1, OPENERS)).map(locations.iter(), |(), location| open(location), keep).map(|()| stores)
+    let workers = Workers::new(sources.iter().filter(|source| io::is_remote(source.0)).count().clamp(1, OPENERS));
+    workers.map(sources.iter(), |(), (location, name)| open(location, &context.for_source(name)), keep).map(|()| stores)
 }
 
 /// The fields by which a mount or a composite recognises `assay`.
@@ -93,27 +94,25 @@ impl Opener<'_> {
     }
 
     /// The location in a record of a source.
-    pub fn location(&self, record: &Value) -> Result<String> {
+    pub fn location<'a>(&self, record: &'a Value) -> Result<&'a str> {
         if !record["workspace"].is_null() {
             let problem = "its source uses CyteArc workspaces, which are not supported: write it without one";
             return Err(Error::invalid(self.root.place(), problem));
         }
-        record["location"].as_str().map(String::from).ok_or_else(|| self.malformed("location"))
+        record["location"].as_str().ok_or_else(|| self.malformed("location"))
     }
 
-    /// Opens the stores at these locations.
-    pub fn open(&self, locations: &[String]) -> Result<Vec<CountStore>> {
-        open_each(locations, |location| self.open_one(location))
-    }
-
-    fn open_one(&self, location: &String) -> Result<CountStore> {
-        if self.chain.contains(location) {
-            return Err(Error::invalid(location, format!("its sources lead back to itself: {RELINK}")));
-        }
-        let root = open_source_root(Path::new(location), self.context).map_err(|error| {
-            Error::invalid(self.root.place(), format!("its source cannot be opened ({error}): {RELINK}"))
-        })?;
-        CountStore::reached_through(root, &[self.chain, std::slice::from_ref(location)].concat(), self.context)
+    /// Opens these sources, each given by its location and its name.
+    pub fn open(&self, sources: &[(&str, &str)]) -> Result<Vec<CountStore>> {
+        open_each(sources, self.context, |location, context| {
+            if self.chain.iter().any(|earlier| earlier == location) {
+                return Err(Error::invalid(location, format!("its sources lead back to itself: {RELINK}")));
+            }
+            let root = open_source_root(location, context).map_err(|error| {
+                Error::invalid(self.root.place(), format!("its source cannot be opened ({error}): {RELINK}"))
+            })?;
+            CountStore::reached_through(root, &[self.chain, &[location.into()]].concat(), context)
+        })
     }
 
     /// Like [`recognise`], and an error if it is not the same.
@@ -153,9 +152,9 @@ fn resolved(path: &Path) -> PathBuf {
 }
 
 impl CountStore {
-    /// Opens stores that are to be sources. Remote ones are read through the source cache.
-    pub fn open_sources(paths: &[PathBuf], context: &Context) -> Result<Vec<Self>> {
-        open_each(paths, |path| Self::new(open_source_root(path, context)?, context))
+    /// Opens stores that are to be sources, each with its name. Remote ones are read through the source cache.
+    pub fn open_sources(sources: &[(&str, &str)], context: &Context) -> Result<Vec<Self>> {
+        open_each(sources, context, |location, context| Self::new(open_source_root(location, context)?, context))
     }
 
     pub(super) fn add_source(&mut self, source: Source, store: &Self) {

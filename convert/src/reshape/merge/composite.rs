@@ -14,8 +14,17 @@ use crate::reshape::picks::Picks;
 pub struct CompositeOptions {
     /// As for a merge, without a layout.
     pub merge: MergeOptions,
-    /// For the first few inputs, the rows of the cells that are kept, unless all are. They keep their stored order.
-    pub rows: Vec<Option<Vec<usize>>>,
+    /// For the first few inputs, the cells that are kept, unless all are.
+    pub rows: Vec<Option<RowChoice>>,
+}
+
+/// Some cells of an input, which keep their stored order.
+#[derive(Debug, Clone, Default)]
+pub struct RowChoice {
+    /// Their rows, in any order.
+    pub rows: Vec<usize>,
+    /// The number of cells that the input must have, where the rows come from a mask.
+    pub of: Option<usize>,
 }
 
 /// Makes a local store that shows what [`merge`](super::merge) would write, and copies no counts. Each is read once,
@@ -30,8 +39,9 @@ pub fn composite(
     let refuse = |problem| Error::invalid(output.display(), problem);
     let locations: Vec<String> = inputs.iter().map(|input| source_location(input)).collect::<Result<_>>()?;
     let names = source_names(inputs, &options.merge.names, 1).map_err(refuse)?;
-    let stores = CountStore::open_sources(inputs, context)?;
-    let rows = |at: usize| options.rows.get(at).and_then(Option::as_deref);
+    let sources: Vec<_> = locations.iter().zip(&names).map(|(location, name)| (&location[..], &name[..])).collect();
+    let stores = CountStore::open_sources(&sources, context)?;
+    let rows = |at: usize| options.rows.get(at).and_then(Option::as_ref);
     let picks: Vec<_> = stores.iter().enumerate().map(|(at, store)| pick(store, rows(at))).collect::<Result<_>>()?;
     if picks.iter().all(|picks| picks.len() == 0) {
         return Err(refuse("no cell of any input is kept: widen the selection".into()));
@@ -53,9 +63,12 @@ pub fn composite(
     })
 }
 
-fn pick(store: &CountStore, rows: Option<&[usize]>) -> Result<Picks> {
+fn pick(store: &CountStore, choice: Option<&RowChoice>) -> Result<Picks> {
     let cells = store.cells.rows();
-    let Some(rows) = rows else { return Ok(Picks::all(cells)) };
+    let Some(RowChoice { rows, of }) = choice else { return Ok(Picks::all(cells)) };
+    if let Some(len) = of.filter(|&len| len != cells) {
+        return Err(Error::invalid(store.root.place(), format!("it has {cells} cells, and its mask {len}")));
+    }
     let mut flags = vec![false; cells];
     for &row in rows {
         let problem = match flags.get_mut(row).map(|flag| std::mem::replace(flag, true)) {

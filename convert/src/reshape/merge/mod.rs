@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use composite::{CompositeOptions, composite};
+pub use composite::{CompositeOptions, RowChoice, composite};
 use cytearc_layout::SettingError;
 use cytearc_storage::counts::{self, Assay, CountStore, NewAssay, Written};
 use cytearc_storage::table::ColumnSource;

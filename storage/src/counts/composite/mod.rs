@@ -5,7 +5,7 @@
 
 mod create;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 pub use create::{Member, compose};
 use cytearc_layout::DataType;
@@ -69,11 +69,14 @@ impl CountStore {
         let more = opener.root.attributes.get(MORE_ASSAYS).map_or(&[][..], items);
         let records: Vec<&Value> = std::iter::once(first).chain(more).collect();
         let bindings = records.iter().flat_map(|record| items(&record["sources"]));
-        let locations: BTreeSet<String> = bindings.map(|binding| opener.location(binding)).collect::<Result<_>>()?;
-        let locations = Vec::from_iter(locations);
-        let stores = opener.open(&locations)?;
+        let named =
+            bindings.map(|binding| Ok((opener.location(binding)?, binding["name"].as_str().unwrap_or_default())));
+        let sources = Vec::from_iter(named.collect::<Result<BTreeMap<_, _>>>()?);
+        let stores = opener.open(&sources)?;
         let store_of = |binding: &Value| {
-            opener.location(binding).map(|own| (&stores[locations.partition_point(|other| *other < own)], own))
+            opener
+                .location(binding)
+                .map(|own| (&stores[sources.partition_point(|other| other.0 < own)], own.to_owned()))
         };
 
         let maps = self.root.group(MAPS)?;
