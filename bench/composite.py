@@ -41,7 +41,11 @@ def race(folder: Path, work: Path) -> None:
     commands = {
         "`merge`": ["merge", *parts],
         "`composite`": ["composite", *parts],
-        "the same, with one part's genes in random order": ["composite", *parts[:-1], with_shuffled_genes(parts[-1], work)],
+        "the same, with one part's genes in random order": [
+            "composite",
+            *parts[:-1],
+            with_shuffled_genes(parts[-1], work),
+        ],
     }
     rows, outcomes, seconds = [], [], []
     for name, command in commands.items():

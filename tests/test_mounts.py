@@ -15,7 +15,7 @@ import zarr
 from cytearc.composite import create_composite
 from runs import imported, pipeline, planted_counts
 from stores import fingerprint
-from support import contents, convert, cytearc, random_counts, refusal
+from support import contents, convert, cytearc, own_attributes, random_counts, refusal
 from test_reshape import conditions, sample
 
 SMALL_CHUNKS = ["--unit-bytes", "200k", "--chunk-bytes", "40k"]
@@ -74,6 +74,25 @@ def test_a_mount_gives_the_results_of_its_source_and_leaves_it_alone(samples, tm
     convert("repack", mount, mount, "--overwrite")
     assert own_counts(mount) and "matrixSource" not in attributes(mount)
     assert cytearc("report", mount, "--label", "all").stdout and contents(source) == before
+
+
+def test_a_mount_reuses_the_sound_results_of_its_source(samples, tmp_path):
+    source, mount = shutil.copytree(samples[0], tmp_path / "source.zarr"), tmp_path / "mount.zarr"
+    first = pipeline(source, "first")
+
+    def values(run):
+        files = {name: data for name, data in contents(run.folder / "results").items() if name.count("/") > 1}
+        return files, [own_attributes(zarr.open_group(run.path(name), mode="r")) for name in run.record["outputs"]]
+
+    expected = values(first)
+    (first.path("pca") / "values/c/0/0").write_bytes(b"damaged")
+    before = contents(source)
+    convert("mount", source, mount)
+    again = pipeline(mount, "first")
+    assert again.stages("computed") == {"pca"} and values(again) == expected
+    cytearc("report", mount, "--label", "first", "--results", first.folder)
+    assert "a source of" in refusal(cytearc, "runs", mount, "--delete", "first", "--results", first.folder)
+    assert contents(source) == before
 
 
 @pytest.mark.parametrize("join", ["outer", "inner"])
@@ -264,7 +283,10 @@ def test_python_reads_any_slice_of_a_composite_of_some_rows(samples, tmp_path, f
     rows = {"a": random.permutation(250)[:70], "c": random.random(200) < 0.5}
     composite = engine.create_composite(stores | {"b": samples[1]}, at=tmp_path / "c", features=features, rows=rows)
     kept = {"a": np.sort(rows["a"]), "b": slice(None), "c": rows["c"]}
-    parts = {name: anndata.read_h5ad(path.with_suffix(".h5ad"))[kept[name]] for name, path in zip("abc", samples, strict=True)}
+    parts = {
+        name: anndata.read_h5ad(path.with_suffix(".h5ad"))[kept[name]]
+        for name, path in zip("abc", samples, strict=True)
+    }
     expected = anndata.concat(parts, join={"union": "outer", "intersection": "inner"}[features], label="dataset")
     genes = composite.RNA.feats.fetch_all("ids")
     assert sorted(genes) == sorted(expected.var_names)

@@ -161,7 +161,7 @@ fn each_chunk<S: Default, O: Default + Send>(
     array.check_unchanged()
 }
 
-fn verify_array(array: &Array, context: &Context) -> Result<()> {
+pub(crate) fn verify_array(array: &Array, context: &Context) -> Result<()> {
     let spec = array.spec();
     let is_text = spec.element.data_type().is_none();
     let each = if is_text { 3 * spec.chunk_bytes() as u64 } else { array.block_reader_bytes() };

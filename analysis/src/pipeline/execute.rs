@@ -4,7 +4,7 @@ use std::time::{Instant, SystemTime};
 use cytearc_compute::gpu::Gpu;
 use cytearc_storage::codecs::simd::chosen;
 use cytearc_storage::layout::{release_freed_memory, with_peak_memory};
-use cytearc_storage::results::{Limits, Outcome, Results, Run, StageRecord};
+use cytearc_storage::results::{Inherited, Limits, Outcome, Results, Run, StageRecord};
 use cytearc_storage::{Context, Device, Result};
 
 use super::plan::{Plan, Step, Work};
@@ -12,10 +12,11 @@ use super::plan::{Plan, Step, Work};
 impl Plan<'_> {
     /// What would become of each stage, given the results that are stored. It writes nothing.
     pub fn forecast(&self, results: &Results) -> Result<Vec<StageRecord>> {
-        let held = self.context.resources.held;
+        let (held, inherited) = (self.context.resources.held, Inherited::of(self.store)?);
         let forecast = |Step { record, task }: &Step| {
             let Some((identity, _)) = task else { return Ok(record.clone()) };
-            let outcome = if results.find(&identity.id())?.is_some() { Outcome::Reused } else { Outcome::Computed };
+            let is_stored = results.find(&identity.id())?.is_some() || inherited.has(&identity.id());
+            let outcome = if is_stored { Outcome::Reused } else { Outcome::Computed };
             Ok(StageRecord { outcome, estimate_bytes: held + record.estimate_bytes, ..record.clone() })
         };
         self.steps.iter().map(forecast).collect()
@@ -36,7 +37,8 @@ impl Plan<'_> {
     /// Makes the results that are not stored, without a run. `results` must be open for writing.
     pub fn compute(self, results: &Results) -> Result<()> {
         self.admit(&self.forecast(results)?)?;
-        self.steps.into_iter().try_for_each(|step| execute(step, results, &self.context).map(drop))
+        let inherited = Inherited::of(self.store)?;
+        self.steps.into_iter().try_for_each(|step| execute(step, results, &inherited, &self.context).map(drop))
     }
 
     /// Runs the stages whose results are not stored, and binds `label` to all the results.
@@ -52,9 +54,9 @@ impl Plan<'_> {
 
         let Self { context, steps, mut record, .. } = self;
         let results = Results::open_for_writing(store, folder, &context)?;
-        let run = results.begin_run(label)?;
+        let (run, inherited) = (results.begin_run(label)?, Inherited::of(self.store)?);
         for (step, planned) in steps.into_iter().zip(forecast) {
-            record.stages.push(execute(Step { record: planned, ..step }, &results, &context)?);
+            record.stages.push(execute(Step { record: planned, ..step }, &results, &inherited, &context)?);
         }
         (record.label, record.version) = (label.into(), env!("CARGO_PKG_VERSION").into());
         record.started_ms = now.as_millis() as u64;
@@ -70,12 +72,18 @@ impl Plan<'_> {
     }
 }
 
-fn execute(Step { mut record, task }: Step, results: &Results, context: &Context) -> Result<StageRecord> {
+fn execute(
+    Step { mut record, task }: Step,
+    results: &Results,
+    inherited: &Inherited,
+    context: &Context,
+) -> Result<StageRecord> {
     let Some((identity, make)) = task else { return Ok(record) };
     let start = Instant::now();
     context.progress.begin(&record.name, 0);
     release_freed_memory();
     let (found, peak_bytes) = with_peak_memory(|| {
+        inherited.pass_on(&identity.id(), results, context)?;
         results.find_or_make(&identity, |new| make(&mut Work { results, context: context.clone(), new }))
     });
     let (stored, reused) = found?;

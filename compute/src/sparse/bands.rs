@@ -17,7 +17,9 @@ const BLOCK_LEN: usize = 1 << 17;
 const FETCH_COST: f64 = 0.2;
 /// Bands of several parts grow until they cost no more than this many times the decoding of their own elements.
 const MOST_WASTE: f64 = 2.0;
-/// The bands by which that is judged.
+/// A band that holds more than this is cut shorter, where that wastes little.
+const AMPLE_BYTES: u64 = 32 << 20;
+/// The bands by which waste is judged.
 const SAMPLED_BANDS: usize = 8;
 
 /// The rows that a band takes from one row of chunks, ascending: each one's index there, and in the band.
@@ -117,8 +119,18 @@ impl Submatrix<'_> {
             band = band.div_ceil(2);
         }
         let mut bands: Vec<_> = cut(band).collect();
-        let is_plain = matches!(self.parts, [only] if only.rows.run().is_some());
-        while !is_plain && self.waste(&bands) > MOST_WASTE && fits(2 * band) {
+        if matches!(self.parts, [only] if only.rows.run().is_some()) {
+            return Ok((workers, bands));
+        }
+        // A chunk's height suits one part, and a band of several may hold many times its entries.
+        while band > SHORT_BAND && each(band) > each(1) + AMPLE_BYTES {
+            let shorter: Vec<_> = cut(band.div_ceil(2)).collect();
+            if self.waste(&shorter) > MOST_WASTE {
+                break;
+            }
+            (band, bands) = (band.div_ceil(2), shorter);
+        }
+        while self.waste(&bands) > MOST_WASTE && fits(2 * band) {
             let taller: Vec<_> = cut(2 * band).collect();
             if taller.len() < workers || taller.len() == bands.len() {
                 break;

@@ -40,6 +40,7 @@ impl CountStore {
             self.elsewhere.insert(name.clone(), matrix);
         }
         self.add_source(Source { name: None, location: location.into() }, &source);
+        self.mounted_root = Some(source.root);
         Ok(())
     }
 }

@@ -30,6 +30,8 @@ pub struct CountStore {
     pub(super) reach: Vec<String>,
     /// The counts that they hold, by assay.
     pub(super) elsewhere: HashMap<String, Matrix>,
+    /// The root of the source, if it is a mount.
+    pub(crate) mounted_root: Option<Group>,
     assays: Vec<Group>,
 }
 
@@ -103,6 +105,7 @@ impl CountStore {
             sources: Vec::new(),
             reach: Vec::new(),
             elsewhere: HashMap::new(),
+            mounted_root: None,
             assays,
         };
         if has(mount::ATTRIBUTE) {

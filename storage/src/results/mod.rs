@@ -23,6 +23,7 @@
 
 mod delete;
 mod identity;
+mod inherit;
 mod record;
 mod run;
 mod stored;
@@ -34,6 +35,7 @@ use std::time::Duration;
 
 pub use delete::Deleted;
 pub use identity::{Identity, digest};
+pub use inherit::Inherited;
 pub use record::{Limits, Outcome, RunColumn, RunRecord, StageRecord};
 pub use run::{NewRun, Run};
 use serde_json::json;
