@@ -14,6 +14,7 @@ import pytest
 import zarr
 from cytearc.composite import create_composite
 from runs import imported, pipeline, planted_counts
+from servers import KEY, SECRET, Proxy, flaky, python_server
 from stores import fingerprint
 from support import contents, convert, cytearc, own_attributes, random_counts, refusal
 from test_reshape import conditions, sample
@@ -315,3 +316,31 @@ def test_bad_rows_are_refused(small, tmp_path, rows, problem):
     with pytest.raises(ValueError, match=problem):
         engine.create_composite({"a": small}, at=tmp_path / "composite.zarr", rows=rows)
     assert not (tmp_path / "composite.zarr").exists()
+
+
+def test_a_composite_of_stores_in_a_bucket_on_the_web_and_on_disk(samples, s3, tmp_path):
+    merged, composite, mount = (tmp_path / f"{name}.zarr" for name in ["merged", "composite", "mount"])
+    convert("merge", *samples, merged)
+    url, before = s3.upload(samples[0], "composite/a.zarr"), contents(samples[0])
+    own = [f"--source-option=a:{name}={value}" for name, value in s3.options.items()]
+    with python_server(samples[1].parent) as web:
+        convert("composite", url, f"{web.endpoint}/b.zarr", samples[2], composite, *own)
+        assert fingerprint(composite) == fingerprint(merged)
+        with Proxy(s3.endpoint, fault=flaky(0.05)) as proxy:
+            cytearc("pipeline", composite, "--label", "all", "--set", "membership_strength=true", env=proxy.env)
+        assert contents(composite / "cytearc_engine/results") == results(merged)
+        opened = engine.DataStore(composite, source_storage_options={"a": s3.options})
+        assert (opened.RNA.counts[:, [3, 700]] != engine.DataStore(merged).RNA.counts[:, [3, 700]]).nnz == 0
+        assert "a source of" in refusal(convert, "repack", composite, f"{url}/inside", env=s3.env)
+        convert("relink", composite, samples[1], samples[0])
+    assert measures(composite) == measures(merged)
+
+    mounted = engine.mount_datastore(url, mount, storage_options=s3.options)
+    assert engine.create_composite({"a": mounted}, at=tmp_path / "over.zarr").RNA.counts[0].nnz > 0
+    files = [data for store in [composite, mount, tmp_path / "over.zarr"] for data in contents(store).values()]
+    assert not any(secret.encode() in data for secret in [KEY, SECRET, s3.endpoint] for data in files)
+    assert s3.contents("composite/a.zarr") == before
+    s3.delete("composite/a.zarr")
+    s3.upload(samples[1], "composite/a.zarr")
+    assert f"its source {url} has changed" in refusal(cytearc, "qc", mount, env=s3.env)
+    assert "a mount is a local store" in refusal(convert, "mount", samples[0], s3.url("composite/m"), env=s3.env)
