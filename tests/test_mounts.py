@@ -202,6 +202,8 @@ def test_no_output_touches_a_source(small, tmp_path, command):
         refusal(convert, command, small, output, "--overwrite", cwd=tmp_path)
     assert "a source of" in refusal(cytearc, "pipeline", store, "--label", "a", "--results", small / "results")
     assert "a source of" in refusal(cytearc, "qc", store, "-o", small / "zarr.json", "--overwrite")
+    assert "never replaces" in refusal(convert, command, other, small, "--overwrite")
+    convert(command, small, store, "--overwrite")
     assert "already exists" in refusal(convert, command, small, store)
     (tmp_path / "extra.csv").write_text("id,extra\nc1,5\n")
     convert("columns", store, tmp_path / "extra.csv")
@@ -224,14 +226,14 @@ def test_a_source_is_known_by_its_identity(small, tmp_path, command):
     one_count, one_name = random_counts(), random_counts()
     one_count.X.data[5] += 1
     one_name.obs_names = ["other", *one_name.obs_names[1:]]
-    for changed in [one_count, one_name]:
+    for changed in [one_count, one_name, random_counts(cells=50)]:
         imported(changed, small, "--overwrite")
         assert f"its source {small} has changed" in refusal(cytearc, "qc", store)
         assert "those of no source" in refusal(convert, "relink", store, small)
     convert("relink", store, moved)
     assert measures(store) == expected
 
-    assert "lead back to itself" in refusal(convert, "relink", store, store) or command == "composite"
+    assert "lead back to itself" in refusal(convert, "relink", store, store)
     shutil.rmtree(moved)
     assert "lead back to itself" in refusal(cytearc, "info", store.rename(moved))
 

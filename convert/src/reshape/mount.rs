@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use cytearc_storage::counts::{CountStore, LAYOUT_ATTRIBUTE, source_location};
+use cytearc_storage::counts::{CountStore, LAYOUT_ATTRIBUTE, forget_sources, source_location};
 use cytearc_storage::io;
 use cytearc_storage::parallel::Workers;
 use cytearc_storage::table::{Table, write_columns};
-use cytearc_storage::zarr::Array;
+use cytearc_storage::zarr::{Array, Group};
 use cytearc_storage::{Context, Draft, Error, Profile, Result};
 
 use super::draft_from;
@@ -21,7 +21,7 @@ const REMOTE_COPIERS: usize = 16;
 pub struct MountOptions {
     /// The compression of its tables. By default `CYTEARC_ZARR_PROFILE` decides.
     pub profile: Option<Profile>,
-    /// Whether a store that is at the output is replaced, with its results.
+    /// Whether a mount or a composite that is at the output is replaced, with its results.
     pub overwrite: bool,
 }
 
@@ -31,6 +31,7 @@ pub fn mount(source: &Path, output: &Path, options: &MountOptions, context: &Con
     let location = source_location(source)?;
     let store = CountStore::open(source, context)?;
     store.refuse_output(output)?;
+    refuse_to_replace_counts(output, "mount", context)?;
     let attributes = store.mount_attributes(&location)?;
     let draft = draft_from(&[source], output, options.overwrite, context)?;
     let profile = Profile::resolve(options.profile, draft.store().location())?;
@@ -62,6 +63,15 @@ pub(super) fn refuse_remote(output: &Path, kind: &str) -> Result<()> {
         true => Err(Error::invalid(io::shown(output), format!("a {kind} is a local store: name a folder"))),
         false => Ok(()),
     }
+}
+
+/// Refuses to replace a store that holds data with one that holds none, as when the output was left out.
+pub(super) fn refuse_to_replace_counts(output: &Path, kind: &str, context: &Context) -> Result<()> {
+    let Ok(Group { mut attributes, .. }) = Group::open_path(output, context) else { return Ok(()) };
+    let all = attributes.len();
+    forget_sources(&mut attributes);
+    let problem = format!("it holds data of its own, which a {kind} never replaces: choose another output");
+    if attributes.len() < all { Ok(()) } else { Err(Error::invalid(output.display(), problem)) }
 }
 
 fn copy_table(table: &Table, draft: &Draft, profile: Profile, context: &Context) -> Result<()> {

@@ -6,7 +6,7 @@ use cytearc_storage::counts::{self, CountStore, Member, Written, source_location
 use cytearc_storage::{Context, Error, Result};
 
 use super::{MergeOptions, Merger, source_names};
-use crate::reshape::mount::refuse_remote;
+use crate::reshape::mount::{refuse_remote, refuse_to_replace_counts};
 use crate::reshape::picks::Picks;
 
 /// How a composite is made.
@@ -36,6 +36,7 @@ pub fn composite(
     context: &Context,
 ) -> Result<Vec<(String, Written)>> {
     refuse_remote(output, "composite")?;
+    refuse_to_replace_counts(output, "composite", context)?;
     let refuse = |problem| Error::invalid(output.display(), problem);
     let locations: Vec<String> = inputs.iter().map(|input| source_location(input)).collect::<Result<_>>()?;
     let names = source_names(inputs, &options.merge.names, 1).map_err(refuse)?;

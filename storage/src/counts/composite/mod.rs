@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::part::Matrix;
 use super::places::PlacesBuilder;
 use super::sources::{Opener, Source, recognise};
-use super::{CountStore, Part, Places};
+use super::{Assay, CountStore, Part, Places};
 use crate::table::bands;
 use crate::zarr::{Array, Attributes, Group, attributes};
 use crate::{Error, Result, Values};
@@ -79,11 +79,20 @@ impl CountStore {
                 .map(|own| (&stores[sources.partition_point(|other| other.0 < own)], own.to_owned()))
         };
 
+        // A source that lacks an assay has no identity in its record, and its cells are empty there.
+        let recognised = |record: &Value, binding: &Value| {
+            let name = record["assay"].as_str().ok_or_else(|| opener.malformed("assay"))?;
+            let lacks = binding["countsFingerprint"].is_null() && binding["datasetFingerprint"].is_null();
+            (!lacks).then(|| opener.assay(store_of(binding)?.0, name, binding)).transpose()
+        };
+        let of_record = |record: &&Value| items(&record["sources"]).iter().map(|own| recognised(record, own)).collect();
+        let assays: Vec<Vec<Option<Assay>>> = records.iter().map(of_record).collect::<Result<_>>()?;
+
         let maps = self.root.group(MAPS)?;
         let lengths = items(&first["sources"]).iter().map(|binding| Ok(store_of(binding)?.0.cells.rows()));
         let cells = self.cell_places(&maps, &first["maps"], &lengths.collect::<Result<Vec<_>>>()?, opener)?;
-        for (number, record) in records.into_iter().enumerate() {
-            let name = record["assay"].as_str().ok_or_else(|| opener.malformed("assay"))?;
+        for (number, (record, assays)) in records.into_iter().zip(assays).enumerate() {
+            let name = record["assay"].as_str().unwrap_or_default();
             let (counts, bindings) = (&record["arrays"][format!("{name}/counts")], items(&record["sources"]));
             let shape: Option<[usize; 2]> = serde_json::from_value(counts["shape"].clone()).ok();
             let shape = shape.filter(|_| bindings.len() == cells.len()).ok_or_else(|| opener.malformed("shape"))?;
@@ -95,14 +104,10 @@ impl CountStore {
             let columns = open_map(&maps, &feature_map_name(number), &[cells.len(), shape[1]], hash)?;
 
             let mut parts = Vec::new();
-            for (at, binding) in bindings.iter().enumerate() {
+            for (at, (binding, own)) in bindings.iter().zip(assays).enumerate() {
                 let (source, location) = store_of(binding)?;
                 self.add_source(Source { name: binding["name"].as_str().map(String::from), location }, source);
-                // A source that lacks the assay has no identity, and its cells are empty.
-                if binding["countsFingerprint"].is_null() && binding["datasetFingerprint"].is_null() {
-                    continue;
-                }
-                let own = opener.assay(source, name, binding)?;
+                let Some(own) = own else { continue };
                 let stored = columns.read_integers(at..at + 1)?.into_iter().map(|column| u32::try_from(column).ok());
                 let features = Places::listed(own.shape()[1], stored).ok_or_else(|| opener.malformed("feature map"))?;
                 parts.extend(own.parts.into_iter().map(|part| Part {
@@ -139,11 +144,7 @@ impl CountStore {
             }
             admit(builders.iter().map(PlacesBuilder::listed).sum())?;
         }
-        let changed = || {
-            let problem = "a source has fewer cells than it had, or the map of its cells is damaged: make it again";
-            Error::invalid(self.root.place(), problem)
-        };
-        builders.into_iter().map(|builder| builder.finish().ok_or_else(changed)).collect()
+        builders.into_iter().map(|builder| builder.finish().ok_or_else(|| opener.malformed("cell map"))).collect()
     }
 }
 
