@@ -262,6 +262,31 @@ def our_popgen(call: str, vcz: str, pops: str) -> Job:
     return lambda: CALLS[call](HaplotypeMatrix.from_zarr(vcz, pop_assignment=pops))
 
 
+def annbatch_collection(source: str, collection: str) -> Job:
+    import annbatch
+    import zarr
+
+    zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"})
+    return lambda: annbatch.DatasetCollection(collection).add_adatas([source])
+
+
+def our_collection(source: str, collection: str, how: str) -> Job:
+    import cytearc_engine._given  # noqa: F401
+    from anndata.experimental import read_lazy
+    from cytearc_engine.batch import DatasetCollection
+
+    def through_dask(path: str) -> Any:
+        lazy = read_lazy(path)
+        lazy.X = lazy.X.map_blocks(lambda block: block, meta=lazy.X._meta)
+        return lazy
+
+    load = {"path": None, "lazy": read_lazy, "dask": through_dask}[how]
+    if load is not None:
+        # anndata imports Dask and xarray on first use.
+        load(source)
+    return lambda: DatasetCollection(collection, mem_budget="512M").add_adatas([source], load_adata=load)
+
+
 if __name__ == "__main__":
     job = globals()[sys.argv[1]](*sys.argv[2:])
     start = time.perf_counter()

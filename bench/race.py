@@ -9,6 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import collection
 import composite
 import formats
 import harmony
@@ -161,6 +162,7 @@ RACES = {
     "harmony": harmony.race,
     "reshape": reshape.race,
     "composite": composite.race,
+    "collection": collection.race,
     "integration": integration.race,
     "vcf": race_vcf,
     "windows": race_windows,

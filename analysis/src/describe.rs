@@ -1,13 +1,16 @@
+use cytearc_storage::collection::{Collection, Counts};
 use cytearc_storage::counts::{CountStore, Part};
 use cytearc_storage::vcz::Vcz;
 use cytearc_storage::zarr::{Array, Group, Node};
 use cytearc_storage::{Context, Result};
 use serde_json::{Value, json};
 
-/// What a count store, a VCZ or any other Zarr group holds, from its metadata and the sizes of its files.
+/// What a count store, a collection, a VCZ or any other Zarr group holds, from its metadata and the sizes of its files.
 pub fn describe(root: &Group, context: &Context) -> Result<Value> {
     let mut description = if CountStore::is_at(root)? {
         count_store(&CountStore::new(root.clone(), context)?)?
+    } else if Collection::is_in(root) {
+        collection(&Collection::from_root(root.clone())?)?
     } else if Vcz::is_at(root)? {
         vcz(&Vcz::new(root.clone())?)?
     } else {
@@ -64,6 +67,27 @@ fn count_store(store: &CountStore) -> Result<Value> {
     Ok(json!({
         "kind": "counts", "cells": store.cells.rows(), "cell_columns": store.cells.names()?,
         "default_assay": store.default_assay(), "assays": assays, "arrays": matrices, "sources": sources,
+    }))
+}
+
+fn collection(collection: &Collection) -> Result<Value> {
+    let (first, mut datasets, mut matrices) = (&collection.datasets[0], Vec::new(), Vec::new());
+    for dataset in &collection.datasets {
+        datasets.push(json!({"name": dataset.group.path(), "cells": dataset.shape[0], "entries": dataset.entries()}));
+        match &dataset.counts {
+            Counts::Sparse { indices, data, .. } => matrices.extend([data, indices].map(array)),
+            Counts::Dense(dense) => matrices.push(array(dense)),
+        }
+    }
+    let mut parts = Vec::from_iter(first.group.find_group("raw")?.map(|_| "raw".to_owned()));
+    for group in ["layers", "obsm"] {
+        let names = first.group.find_group(group)?.map_or(Ok(Vec::new()), |group| group.names())?;
+        parts.extend(names.iter().map(|name| format!("{group}/{name}")));
+    }
+    let [cells, features] = collection.shape();
+    Ok(json!({
+        "kind": "collection", "cells": cells, "features": features, "cell_columns": first.obs()?.names(),
+        "feature_columns": first.var()?.names(), "parts": parts, "datasets": datasets, "arrays": matrices,
     }))
 }
 

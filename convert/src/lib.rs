@@ -1,5 +1,6 @@
 //! Readers of foreign files, and what goes into and out of stores: import, reshaping and export.
 
+pub mod collection;
 pub mod counts;
 pub mod export;
 pub mod repack;

@@ -3,7 +3,9 @@
 mod arrays;
 mod call;
 mod cluster;
+mod collection;
 mod errors;
+mod given;
 mod import;
 mod logs;
 mod mounts;
@@ -30,6 +32,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     cluster::register(module)?;
     popgen::register(module)?;
+    collection::register(module)?;
     import::register(module)?;
     mounts::register(module)?;
     pipeline::register(module)?;

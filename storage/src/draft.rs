@@ -153,11 +153,16 @@ impl Draft {
 
     /// Copies an object from another store as it is.
     pub fn copy_object(&self, source: &dyn Store, key: &str) -> Result<()> {
+        self.copy_object_to(source, key, key)
+    }
+
+    /// Like [`copy_object`](Self::copy_object), under the key `to`.
+    pub fn copy_object_to(&self, source: &dyn Store, key: &str, to: &str) -> Result<()> {
         const STEP: u64 = 8 << 20;
         let object = source.open(key)?.ok_or_else(|| Error::Changed { place: source.place(key) })?;
         for offset in (0..object.len.max(1)).step_by(STEP as usize) {
             let bytes = source.read(&object, offset..object.len.min(offset + STEP))?;
-            self.writer_of(key)?.start_writes(vec![crate::io::Write { key: key.into(), offset, bytes }])?.wait()?;
+            self.writer_of(to)?.start_writes(vec![crate::io::Write { key: to.into(), offset, bytes }])?.wait()?;
         }
         self.store.complete(key)
     }

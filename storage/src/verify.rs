@@ -7,6 +7,7 @@ use cytearc_codecs::simd::chosen;
 use cytearc_codecs::{Decoder, EntryReader};
 use cytearc_layout::fingerprint::{CountsHasher, mix, row_digests};
 
+use crate::collection::Collection;
 use crate::counts::{Assay, CountStore, Part, RowSource, Slabs, for_each_piece, whole_chunk};
 use crate::parallel::Workers;
 use crate::vcz::Vcz;
@@ -78,6 +79,7 @@ impl Absent {
 
 /// Checks and decodes every chunk of every array under `root`. In a count store it also checks each
 /// assay's counts against their fingerprint and against their transpose, also where they are in sources.
+/// In a collection it checks that every entry, feature and category that is pointed to exists.
 pub fn verify(root: &Group, context: &Context) -> Result<Verified> {
     let (mut verified, mut done) = (Verified::default(), HashSet::new());
     if CountStore::is_at(root)? {
@@ -93,6 +95,8 @@ pub fn verify(root: &Group, context: &Context) -> Result<Verified> {
             }
             verified.compared.extend(assay.is_transposed().then_some(assay.name));
         }
+    } else if Collection::is_in(root) {
+        done = Collection::from_root(root.clone())?.check(context)?;
     } else if Vcz::is_at(root)? {
         Vcz::new(root.clone())?;
     }
@@ -130,7 +134,7 @@ fn has_nodes_or_chunks(group: &Group, name: &str) -> Result<bool> {
 }
 
 /// Calls `work` on every chunk of `array`, and `merge` on what each run of chunks gave.
-fn each_chunk<S: Default, O: Default + Send>(
+pub(crate) fn each_chunk<S: Default, O: Default + Send>(
     array: &Array,
     each: u64,
     context: &Context,

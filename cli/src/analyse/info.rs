@@ -50,6 +50,13 @@ pub fn describe(store: &Path, json: bool, context: &Context) -> Result<()> {
                 names(&assay["feature_columns"])
             ))?;
         }
+    } else if found["kind"] == "collection" {
+        let listed = |field: &str| Some(names(&found[field])).filter(|names| !names.is_empty());
+        let with = |field: &str| listed(field).map_or(String::new(), |names| format!(", with {names}"));
+        print(format!("a collection of {} cells{}", found["cells"], with("cell_columns")))?;
+        print(format!("{} features{}", found["features"], with("feature_columns")))?;
+        print(format!("cells in each dataset: {}", choices(items(&found["datasets"]).map(|own| &own["cells"]))))?;
+        listed("parts").map_or(Ok(()), |parts| print(format!("beside X: {parts}")))?;
     } else if found["kind"] == "vcz" {
         print(format!(
             "{} variants, {} samples, ploidy {}",

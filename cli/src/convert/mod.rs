@@ -1,5 +1,6 @@
 //! The program `cytearc-convert`.
 
+mod collection;
 mod counts;
 mod export;
 mod mounts;
@@ -27,6 +28,7 @@ enum Command {
     Counts(counts::Options),
     Vcf(variants::VcfOptions),
     Allel(variants::AllelOptions),
+    Collection(collection::Options),
     Repack(repack::Options),
     Subset(reshape::SubsetArguments),
     Merge(reshape::MergeArguments),
@@ -45,6 +47,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Counts(options) => counts::run(options, &common, context),
         Command::Vcf(options) => variants::vcf(options, &common, context),
         Command::Allel(options) => variants::allel(options, &common, context),
+        Command::Collection(options) => collection::run(options, &common, context),
         Command::Repack(options) => repack::run(options, &common, context),
         Command::Subset(options) => reshape::subset(options, &common, context),
         Command::Merge(options) => reshape::merge(options, &common, context),

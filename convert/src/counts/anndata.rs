@@ -13,24 +13,53 @@ pub(super) fn is_in(tree: &dyn Tree) -> Result<bool> {
     Ok(["obs", "var"].iter().all(|table| children.iter().any(|name| name == table)))
 }
 
+/// The matrices of cells by features in the AnnData at `base`.
+pub(crate) struct Matrices<'a> {
+    tree: &'a dyn Tree,
+    base: &'a str,
+    /// Before 0.7, the parts of `raw` lie at the root.
+    raw: &'static str,
+    /// Those of `X`, `raw` and `layers/NAME` that it has.
+    pub names: Vec<String>,
+}
+
+impl<'a> Matrices<'a> {
+    pub fn of(tree: &'a dyn Tree, base: &'a str) -> Result<Self> {
+        let raw = if tree.children(base)?.iter().any(|name| name == "raw.X") { "raw." } else { "raw/" };
+        let mut found = Self { tree, base, raw, names: Vec::new() };
+        let layers = tree.children(&join(base, "layers"))?.into_iter().map(|name| join("layers", &name));
+        for name in ["X", "raw"].map(String::from).into_iter().chain(layers) {
+            let is_matrix = |item| !matches!(item, Item::Dataset(dataset) if dataset.shape().is_empty());
+            found.names.extend(tree.item(&found.path_of(&name))?.is_some_and(is_matrix).then_some(name));
+        }
+        Ok(found)
+    }
+
+    pub fn path_of(&self, name: &str) -> String {
+        join(self.base, &if name == "raw" { format!("{}X", self.raw) } else { name.to_owned() })
+    }
+
+    /// The path of the table of a matrix's features.
+    pub fn var_of(&self, name: &str) -> String {
+        join(self.base, &format!("{}var", if name == "raw" { self.raw } else { "" }))
+    }
+
+    /// Opens the one that is `asked` for, or else the one that holds counts.
+    pub fn choose(&self, asked: Option<&str>, context: &Context) -> Result<(&str, Matrix)> {
+        choice::choose(self.tree, asked, &self.names, &|name| matrix(self.tree, &self.path_of(name), context), context)
+    }
+}
+
 pub(super) fn read(tree: &dyn Tree, asked: Option<&str>, context: &Context) -> Result<Source> {
     let mut keeper = LevelKeeper::new(context)?;
     let cells = dataframe::read(tree, "obs", &mut keeper)?;
     let context = &context.holding(keeper.bytes());
-    // Before 0.7, the parts of `raw` lie at the root.
-    let raw = if tree.children("")?.iter().any(|name| name == "raw.X") { "raw." } else { "raw/" };
-    let path_of = |name: &str| if name == "raw" { format!("{raw}X") } else { name.to_owned() };
-    let mut present = Vec::new();
-    for name in ["X", "raw"].map(String::from).into_iter().chain(tree.paths_in(&["layers"])?) {
-        let is_matrix = |item| !matches!(item, Item::Dataset(dataset) if dataset.shape().is_empty());
-        present.extend(tree.item(&path_of(&name))?.is_some_and(is_matrix).then_some(name));
-    }
-    let (chosen, mut matrix) =
-        choice::choose(tree, asked, &present, &|name| matrix(tree, &path_of(name), context), context)?;
-    let mut features = dataframe::read(tree, &format!("{}var", if chosen == "raw" { raw } else { "" }), &mut keeper)?;
+    let found = Matrices::of(tree, "")?;
+    let (chosen, mut matrix) = found.choose(asked, context)?;
+    let mut features = dataframe::read(tree, &found.var_of(chosen), &mut keeper)?;
     dataframe::add_names(&mut features, &[])?;
 
-    let mut left_out: Vec<String> = present.iter().filter(|name| *name != chosen).cloned().collect();
+    let mut left_out: Vec<String> = found.names.iter().filter(|name| *name != chosen).cloned().collect();
     let mut embeddings = Vec::new();
     for name in tree.children("obsm")? {
         match embedding(tree, &name, cells[0].rows(), &mut keeper)? {
@@ -58,7 +87,7 @@ fn embedding(tree: &dyn Tree, name: &str, cells: usize, keeper: &mut LevelKeeper
     }
 }
 
-fn matrix(tree: &dyn Tree, path: &str, context: &Context) -> Result<Matrix> {
+pub(crate) fn matrix(tree: &dyn Tree, path: &str, context: &Context) -> Result<Matrix> {
     if let Some(dataset) = tree.find_dataset(path)? {
         return Matrix::dense(dataset, false);
     }

@@ -20,7 +20,7 @@ const KNOWN_TYPES: [(&str, &[&str]); 7] = [
     ("CUSTOM", &[]),
 ];
 
-pub(super) struct Assay {
+pub(crate) struct Assay {
     pub name: String,
     pub kind: String,
     pub features: Vec<ColumnSource>,
@@ -60,7 +60,7 @@ pub(super) fn whole(name: &str, features: Vec<ColumnSource>) -> Assay {
 }
 
 /// Splits a feature table by its column of feature types. Without one, all features are RNA.
-pub(super) fn split(features: Vec<ColumnSource>) -> Result<Vec<Assay>> {
+pub(crate) fn split(features: Vec<ColumnSource>) -> Result<Vec<Assay>> {
     let mut groups: Vec<(Option<usize>, String, Vec<usize>)> = Vec::new();
     for column in features.iter().filter(|column| matches!(&column.name[..], "feature_types" | "feature_type")) {
         groups.clear();
@@ -135,7 +135,7 @@ impl<'a> View<'a> {
 }
 
 /// One assay's columns of the whole matrix.
-pub(super) struct View<'a> {
+pub(crate) struct View<'a> {
     whole: &'a dyn RowSource,
     features: usize,
     /// The number in the assay of each column of the whole matrix.

@@ -9,6 +9,7 @@ use cytearc_storage::zarr::attributes;
 use cytearc_storage::{DataType, Element, Error, Numbers, Result, Values, with_element};
 use serde_json::{Value, json};
 
+use super::Frame;
 use super::levels::{LevelKeeper, Levels};
 use crate::tree::{Dataset, Holds, Item, Tree};
 
@@ -29,7 +30,7 @@ pub(super) fn stored_name(name: &str) -> String {
 }
 
 /// Adds `names` to a feature table, from the first text column among `preferred` and the usual ones.
-pub(super) fn add_names(features: &mut Vec<ColumnSource>, preferred: &[&str]) -> Result<()> {
+pub(crate) fn add_names(features: &mut Vec<ColumnSource>, preferred: &[&str]) -> Result<()> {
     for name in preferred.iter().chain(&NAME_COLUMNS) {
         let Some(column) = features.iter().find(|column| column.name.eq_ignore_ascii_case(name)) else { continue };
         if column.read(0..0)?.values.data_type().is_none() {
@@ -48,10 +49,20 @@ fn text_list(value: Option<&Value>) -> Vec<String> {
     }
 }
 
-/// The table at `path`: its index as `ids`, then all its columns.
+/// The table at `path`: its index as `ids`, then all its columns, named for a store.
 pub(super) fn read(tree: &dyn Tree, path: &str, keeper: &mut LevelKeeper) -> Result<Vec<ColumnSource>> {
+    read_frame(tree, path, keeper).map(for_store)
+}
+
+pub(super) fn for_store(Frame { mut columns, .. }: Frame) -> Vec<ColumnSource> {
+    columns[1..].iter_mut().for_each(|column| column.name = stored_name(&column.name));
+    columns
+}
+
+/// The table at `path`, with its own names.
+pub(crate) fn read_frame(tree: &dyn Tree, path: &str, keeper: &mut LevelKeeper) -> Result<Frame> {
     if let Some(Item::Records(fields)) = tree.item(path)? {
-        return read_records(tree, path, &fields, keeper);
+        return read_records(tree, path, &fields, keeper).map(Frame::new);
     }
     let found = tree.attributes(path)?;
     let children = tree.children(path)?;
@@ -68,7 +79,7 @@ pub(super) fn read(tree: &dyn Tree, path: &str, keeper: &mut LevelKeeper) -> Res
 
     let mut columns = vec![ids];
     for name in names {
-        match column(tree, &join(path, &name), &stored_name(&name), keeper)? {
+        match column(tree, &join(path, &name), &name, keeper)? {
             Some(column) if column.rows() == columns[0].rows() => columns.push(column),
             Some(column) => {
                 let problem =
@@ -78,7 +89,7 @@ pub(super) fn read(tree: &dyn Tree, path: &str, keeper: &mut LevelKeeper) -> Res
             None => leave_out(&tree.place(&join(path, &name))),
         }
     }
-    Ok(columns)
+    Ok(Frame { index_name: index, columns })
 }
 
 fn leave_out(place: &str) {
@@ -104,9 +115,9 @@ fn read_records(tree: &dyn Tree, path: &str, fields: &[String], keeper: &mut Lev
         columns.push(match old_levels(tree, path, field, &*dataset)? {
             Some(levels) => {
                 let levels = keeper.keep(&plain_column(field, levels), dataset.place())?;
-                categorical(&stored_name(field), dataset, levels, false)
+                categorical(field, dataset, levels, false)
             }
-            None => plain_column(&stored_name(field), dataset),
+            None => plain_column(field, dataset),
         });
     }
     Ok(columns)

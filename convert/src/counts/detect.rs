@@ -9,7 +9,7 @@ use super::text::{TextFile, delimited, folder, market};
 use super::{ImportOptions, Source, anndata, loom, tenx};
 use crate::tree::{Hdf5, Tree, Zarr};
 
-pub(super) enum Format {
+pub(crate) enum Format {
     AnnData(Box<dyn Tree>),
     Loom(Box<dyn Tree>),
     /// With the groups that hold a matrix.
@@ -45,6 +45,14 @@ impl Format {
             Some((option, _)) => Err(Error::invalid(input.display(), format!("it is {name}: leave out {option}"))),
             None => Ok(format),
         }
+    }
+
+    /// Opens a Zarr store or an HDF5 file, whatever it holds.
+    pub fn tree(input: &Path, context: &Context) -> Result<Box<dyn Tree>> {
+        Ok(match if is_folder(input, context)? { None } else { Hdf5::open(input, context)? } {
+            Some(file) => Box::new(file),
+            None => Box::new(Zarr(crate::zip::open_root(input, context)?)),
+        })
     }
 
     /// Reads its tables and opens its matrix.

@@ -10,6 +10,7 @@ use cytearc_storage::zarr::{Appender, Array, ArraySpec, Attributes, ElementType,
 use cytearc_storage::{Context, DataType, Draft, Profile, Result, Values};
 use serde_json::json;
 
+use super::RowArray;
 use crate::tree::Dataset;
 
 const GROUP: &str = "obsm";
@@ -36,6 +37,14 @@ impl Embedding {
         let (data_type, reader_bytes) = (dataset.data_type().ok()?, dataset.reader_bytes());
         let read = Box::new(move |rows| dataset.read(rows));
         Self { name: name.into(), width, data_type, attributes: Attributes::new(), reader_bytes, read }.if_it_fits()
+    }
+
+    /// An embedding, if the array holds numbers.
+    pub(super) fn from_array(name: &str, array: RowArray) -> Result<Option<Self>> {
+        let (width, data_type) = (array.width(), array.read(0..0)?.data_type());
+        let (name, attributes, read) = (name.into(), Attributes::new(), Box::new(move |rows| array.read(rows)));
+        Ok(data_type
+            .and_then(|data_type| Self { name, width, data_type, attributes, reader_bytes: 0, read }.if_it_fits()))
     }
 
     /// An embedding of `float64` with NaN for missing values, if all these columns hold numbers for the `cells`.

@@ -1,13 +1,13 @@
 //! Ids must be distinct, and real files repeat them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 use cytearc_storage::table::{ColumnSource, bands};
 use cytearc_storage::{Context, Result, Values};
 
-/// About the memory for each id that is changed.
-const RENAME_BYTES: u64 = 200;
+/// About the memory for each id that occurs more than once.
+const REPEATED_BYTES: u64 = 64;
 
 /// Adds `-1`, `-2` and so on to the repeats in the first column of `table`, as anndata does. The ids as
 /// they were are kept as `names`, unless the table has those. Returns the memory that this holds.
@@ -23,33 +23,40 @@ pub(crate) fn make_distinct(table: &mut Vec<ColumnSource>, what: &str, context: 
     let mut hashes = Vec::with_capacity(ids.rows());
     each_id(&mut |_, id| hashes.push(hasher.hash_one(id)))?;
     hashes.sort_unstable();
-    let repeats = || hashes.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]);
-    let held = RENAME_BYTES * repeats().count() as u64;
-    if held == 0 {
+    let repeated = || hashes.chunk_by(|one, other| one == other).filter(|run| run.len() > 1);
+    let (count, held) = (repeated().count(), 4 * ids.rows() as u64);
+    if count == 0 {
         return Ok(0);
     }
-    context.resources.admit(8 * ids.rows() as u64 + held, step)?;
+    context.resources.admit(8 * ids.rows() as u64 + held + REPEATED_BYTES * count as u64, step)?;
 
-    let repeated: HashSet<u64> = repeats().collect();
-    let (mut suffixes, mut renamed) = (HashMap::new(), BTreeMap::new());
-    each_id(&mut |row, id| match suffixes.get_mut(&id) {
-        None if repeated.contains(&hasher.hash_one(&id)) => drop(suffixes.insert(id, 1u64..)),
-        None => {}
-        Some(numbers) => {
-            let mut candidates = numbers.map(|number| format!("{id}-{number}"));
-            renamed
-                .extend(candidates.find(|id| hashes.binary_search(&hasher.hash_one(id)).is_err()).map(|id| (row, id)));
+    // The last number of each repeated id, which is known by two hashes so that no text is held.
+    let (mut last, second) = (HashMap::with_capacity(count), RandomState::new());
+    let (mut numbers, mut renamed, mut example) = (vec![0u32; ids.rows()], 0, None);
+    each_id(&mut |row, id| {
+        let hash = hasher.hash_one(&id);
+        if hashes.get(hashes.partition_point(|&other| other < hash) + 1) != Some(&hash) {
+            return;
+        }
+        let is_free = |number: &u32| hashes.binary_search(&hasher.hash_one(format!("{id}-{number}"))).is_err();
+        let next = |number: &mut u32| *number = (*number + 1..).find(is_free).unwrap_or_default();
+        numbers[row] = *last.entry((hash, second.hash_one(&id))).and_modify(next).or_default();
+        if numbers[row] > 0 {
+            renamed += 1;
+            example.get_or_insert_with(|| format!("{id}-{}", numbers[row]));
         }
     })?;
-    if let Some((_, example)) = renamed.first_key_value() {
-        log::warn!("{} {what} ids repeat earlier ones, and get a number, as in '{example}'", renamed.len());
+    if let Some(example) = example {
+        log::warn!("{renamed} {what} ids repeat earlier ones, and get a number, as in '{example}'");
     }
     if table.iter().all(|column| column.name != "names") {
         table.push(ids.renamed("names"));
     }
     table[0] = ColumnSource::new("ids", ids.rows(), move |rows| {
         let mut text = ids.read(rows.clone())?.values.into_text();
-        renamed.range(rows.clone()).for_each(|(row, id)| text[row - rows.start].clone_from(id));
+        for (id, number) in text.iter_mut().zip(&numbers[rows]).filter(|(_, number)| **number > 0) {
+            *id = format!("{id}-{number}");
+        }
         Ok(Values::Text(text).into())
     });
     Ok(held)

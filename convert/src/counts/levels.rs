@@ -10,7 +10,7 @@ const MAX_LISTED: usize = 10_000;
 const LISTED_BYTES: usize = 48;
 const LISTED_COPIES: usize = 3;
 
-pub(super) enum Levels {
+pub(crate) enum Levels {
     Plain(Values),
     /// Too much text to list: for each band of levels, a bucket of bytes for each.
     Packed {
@@ -20,7 +20,7 @@ pub(super) enum Levels {
 }
 
 /// Holds the levels of all of a file's columns.
-pub(super) struct LevelKeeper<'a> {
+pub(crate) struct LevelKeeper<'a> {
     context: &'a Context,
     spool: Spool,
     held: u64,

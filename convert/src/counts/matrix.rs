@@ -19,7 +19,7 @@ const STRIP_CELLS: usize = 1 << 13;
 /// The most entries in one stored row. Only repeats or damage give so many.
 const MAX_ROW_ENTRIES: u64 = 1 << 28;
 
-pub(super) struct Matrix {
+pub(crate) struct Matrix {
     /// Its rows as they are stored.
     pub rows: Box<dyn RowSource>,
     /// Whether those rows are features.
@@ -92,8 +92,12 @@ impl Matrix {
     }
 
     /// A matrix that is already by cell, whose reader holds `bytes` more.
-    pub fn regrouped(rows: Regrouped, bytes: u64) -> Self {
-        Self { bytes: rows.bytes + bytes, rows: Box::new(rows), by_feature: false, strips: Vec::new(), origin: None }
+    pub(super) fn regrouped(rows: Regrouped, bytes: u64) -> Self {
+        Self { bytes: rows.bytes + bytes, ..Self::of_cells(Box::new(rows)) }
+    }
+
+    pub fn of_cells(rows: Box<dyn RowSource>) -> Self {
+        Self { rows, by_feature: false, strips: Vec::new(), bytes: 0, origin: None }
     }
 
     /// Cells and features.

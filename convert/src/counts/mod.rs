@@ -1,14 +1,15 @@
 //! Count matrices in foreign files, imported to a prepared count store.
 
 pub(crate) mod address;
-mod anndata;
-mod assays;
+pub(crate) mod anndata;
+pub(crate) mod assays;
 mod choice;
-mod dataframe;
+pub(crate) mod dataframe;
 mod detect;
 pub(crate) mod embeddings;
+mod given;
 pub(crate) mod ids;
-mod levels;
+pub(crate) mod levels;
 mod loom;
 mod matrix;
 mod regroup;
@@ -26,9 +27,10 @@ use cytearc_storage::{Context, Draft, Error, Result, choices};
 
 pub(crate) use assays::feature_type;
 pub(crate) use dataframe::with_missing;
-use detect::Format;
+pub(crate) use detect::Format;
 use embeddings::Embedding;
-use matrix::Matrix;
+pub use given::{Frame, Given, GivenMatrix, RowArray, import_given};
+pub(crate) use matrix::Matrix;
 
 /// How counts are imported.
 #[derive(Debug, Clone, Default)]
@@ -72,13 +74,13 @@ impl FromStr for Rows {
 }
 
 /// What a reader found in a file. The first column of each table is `ids`.
-struct Source {
-    cells: Vec<ColumnSource>,
-    features: Vec<ColumnSource>,
-    matrix: Matrix,
+pub(crate) struct Source {
+    pub cells: Vec<ColumnSource>,
+    pub features: Vec<ColumnSource>,
+    pub matrix: Matrix,
     embeddings: Vec<Embedding>,
     /// The parts of the file that the store will lack.
-    left_out: Vec<String>,
+    pub left_out: Vec<String>,
 }
 
 /// Imports AnnData, 10x HDF5, Matrix Market, loom, CSV or TSV, and returns each assay's name and what was written of it.

@@ -1,6 +1,6 @@
 //! Tables and matrices of results, streamed to a file or to any writer, and counts in the formats of other tools.
 
-mod counts;
+pub(crate) mod counts;
 mod delimited;
 mod file;
 mod matrix;

@@ -3,7 +3,7 @@
 mod columns;
 mod condition;
 mod group;
-mod merge;
+pub(crate) mod merge;
 mod mount;
 pub(crate) mod picks;
 pub(crate) mod runs;

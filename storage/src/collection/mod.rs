@@ -1,5 +1,6 @@
 //! Shuffled collections: AnnData datasets with the same features, in annbatch's layout.
 
+mod check;
 mod chunking;
 mod frame;
 
@@ -14,6 +15,8 @@ use crate::{Context, DataType, Error, Result};
 
 const ENCODING: &str = "annbatch-preshuffled";
 const DATASET_PREFIX: &str = "dataset_";
+/// The root attribute by which a lost dataset is noticed.
+const COUNT_ATTRIBUTE: &str = "cytearc:datasets";
 
 /// A collection that is open for reading, whoever wrote it. Its cells are those of its datasets, in order.
 pub struct Collection {
@@ -72,9 +75,9 @@ impl Collection {
         group.attributes.get("encoding-type").is_some_and(|kind| kind == ENCODING)
     }
 
-    /// The attributes that mark the root of a collection.
-    pub fn marker() -> Attributes {
-        attributes(json!({"encoding-type": ENCODING, "encoding-version": "0.1.0"}))
+    /// The attributes that mark the root of a collection of so many `datasets`.
+    pub fn marker(datasets: usize) -> Attributes {
+        attributes(json!({"encoding-type": ENCODING, "encoding-version": "0.1.0", COUNT_ATTRIBUTE: datasets}))
     }
 
     /// The name of a dataset.
@@ -86,6 +89,10 @@ impl Collection {
     pub fn dataset_names(root: &Group) -> Result<Vec<String>> {
         let numbered = |name: String| Some((name.strip_prefix(DATASET_PREFIX)?.parse::<u64>().ok()?, name));
         let mut names: Vec<_> = root.names()?.into_iter().filter_map(numbered).collect();
+        let written = root.attributes.get(COUNT_ATTRIBUTE).and_then(|count| count.as_u64()).unwrap_or(0);
+        if (names.len() as u64) < written {
+            return Err(Error::damaged(root.place(), format!("it has only {} of its {written} datasets", names.len())));
+        }
         names.sort();
         Ok(names.into_iter().map(|(_, name)| name).collect())
     }

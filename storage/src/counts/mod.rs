@@ -62,6 +62,7 @@ pub use sources::{Source, forget_sources, relink, source_location};
 pub use spread::{Share, answer};
 pub use store::{Assay, CountStore, is_rna_kind};
 pub use stored_rows::StoredRows;
+pub use stored_type::narrow;
 
 /// The attribute of an assay and of its matrices that records their layout.
 pub const LAYOUT_ATTRIBUTE: &str = "cytearc:countMatrixLayout";

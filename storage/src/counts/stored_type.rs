@@ -28,7 +28,8 @@ pub(super) fn convert(values: &Numbers, data_type: DataType, out: &mut Numbers) 
     })
 }
 
-fn narrow<S: Element, T: Element>(values: &[S], out: &mut [T]) -> bool {
+/// Converts `values` to an unsigned type of up to 32 bits, and returns whether every one kept its value.
+pub fn narrow<S: Element, T: Element>(values: &[S], out: &mut [T]) -> bool {
     // Adding 2^52 leaves a whole number in the low bits, which vectorises where a checked cast does not.
     const SHIFT: f64 = (1u64 << 52) as f64;
     dispatch!(chosen().1, _simd => {

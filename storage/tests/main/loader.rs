@@ -209,7 +209,7 @@ fn labels_keep_their_meaning_where_datasets_list_other_categories() {
             random,
         );
     }
-    draft.commit(Collection::marker()).unwrap();
+    draft.commit(Collection::marker(1)).unwrap();
     let labels = Labels::read(&Group::open_root(store).unwrap(), "type", &crate::context()).unwrap();
     assert_eq!(labels.categories.unwrap(), ["B", "T", "NK"]);
     assert_eq!(labels.column.values, vec![1, -1, 0, 2, -1, 1].into());

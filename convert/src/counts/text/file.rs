@@ -14,7 +14,7 @@ use crate::text::gunzipped;
 /// The bytes that are read at a time, and to tell the format.
 pub(super) const STEP: usize = 256 << 10;
 
-pub(in crate::counts) struct TextFile {
+pub(crate) struct TextFile {
     pub(super) name: String,
     reader: Box<dyn Read + Send>,
     /// Its length on disk, and how much of that was read since it was last asked.

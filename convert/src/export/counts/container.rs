@@ -5,7 +5,7 @@ use std::ops::Range;
 use cytearc_codecs::{Encoder, Encoding, elements_to_lane};
 use cytearc_storage::table::BAND_ROWS;
 use cytearc_storage::zarr::{ArraySpec, Attributes, ElementType, attributes};
-use cytearc_storage::{Result, Values};
+use cytearc_storage::{DataType, Result, Values};
 use libdeflater::{CompressionLvl, Compressor};
 use serde_json::{Value, json};
 
@@ -76,13 +76,19 @@ impl Packer {
 }
 
 /// The attributes by which anndata knows an element, with `more`.
-pub(super) fn encoded(kind: &str, more: Value) -> Attributes {
-    let is_first_version = ["anndata", "dict", "csr_matrix"].contains(&kind) || kind.starts_with("nullable");
+pub(crate) fn encoded(kind: &str, more: Value) -> Attributes {
+    let is_first_version = ["anndata", "dict", "raw", "csr_matrix"].contains(&kind) || kind.starts_with("nullable");
     let mut all = attributes(
         json!({"encoding-type": kind, "encoding-version": if is_first_version { "0.1.0" } else { "0.2.0" }}),
     );
     all.extend(attributes(more));
     all
+}
+
+/// The chunks and the attributes of an array of numbers of this type, or of text.
+pub(crate) fn plain_array(shape: &[usize], data_type: Option<DataType>) -> (ArraySpec, Attributes) {
+    let kind = if data_type.is_some() { "array" } else { "string-array" };
+    (by_rows(shape, data_type.map_or(ElementType::Utf8, ElementType::Number)), encoded(kind, json!({})))
 }
 
 /// Writes AnnData's simple elements.
@@ -98,12 +104,8 @@ impl dyn Container + '_ {
         shape: &[usize],
         read: impl Fn(Range<usize>) -> Result<Values>,
     ) -> Result<()> {
-        let element = read(0..0)?.data_type().map_or(ElementType::Utf8, ElementType::Number);
-        let kind = if element == ElementType::Utf8 { "string-array" } else { "array" };
-        self.write(
-            NewArray { path, spec: by_rows(shape, element), fields: &[], attributes: encoded(kind, json!({})) },
-            read,
-        )
+        let (spec, attributes) = plain_array(shape, read(0..0)?.data_type());
+        self.write(NewArray { path, spec, fields: &[], attributes }, read)
     }
 
     pub(super) fn values(&mut self, path: &str, values: &Values) -> Result<()> {
@@ -151,7 +153,7 @@ impl dyn Container + '_ {
 }
 
 /// Chunks of whole rows, which divide the bands in which tables are stored.
-pub(super) fn by_rows(shape: &[usize], element: ElementType) -> ArraySpec {
+pub(crate) fn by_rows(shape: &[usize], element: ElementType) -> ArraySpec {
     let mut chunks = shape.to_vec();
     if let [rows, rest @ ..] = &mut chunks[..] {
         let row_bytes = rest.iter().product::<usize>() * element.size().max(16);

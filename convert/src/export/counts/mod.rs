@@ -1,9 +1,9 @@
 //! An assay of a count store, with a run's results, as AnnData or as a Matrix Market folder.
 
 mod anndata;
-mod container;
+pub(crate) mod container;
 mod file;
-mod frame;
+pub(crate) mod frame;
 mod graph;
 mod hdf5;
 mod market;
@@ -225,7 +225,7 @@ fn push_column(columns: &mut Vec<ColumnSource>, column: ColumnSource) {
     columns.push(column);
 }
 
-fn make_way(columns: &mut [ColumnSource], name: &str) {
+pub(crate) fn make_way(columns: &mut [ColumnSource], name: &str) {
     if let Some(at) = columns.iter().position(|own| own.name == name) {
         let mut free = name.to_owned();
         while columns.iter().any(|own| own.name == free) {
@@ -236,7 +236,7 @@ fn make_way(columns: &mut [ColumnSource], name: &str) {
     }
 }
 
-fn is_same_text(one: &ColumnSource, other: &ColumnSource) -> Result<bool> {
+pub(crate) fn is_same_text(one: &ColumnSource, other: &ColumnSource) -> Result<bool> {
     for rows in bands(one.rows()) {
         if one.read(rows.clone())?.values != other.read(rows)?.values {
             return Ok(false);

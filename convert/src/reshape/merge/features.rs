@@ -12,8 +12,8 @@ use crate::counts::with_missing;
 use crate::reshape::{carried_features, missing_rows};
 
 /// About the memory of one feature's id while they are joined, and of one of its values afterwards.
-const ID_BYTES: u64 = 160;
-const VALUE_BYTES: u64 = 64;
+pub(crate) const ID_BYTES: u64 = 160;
+pub(crate) const VALUE_BYTES: u64 = 64;
 
 pub(super) struct Joined {
     /// For each input, its own number for each feature of the merge.
@@ -58,7 +58,8 @@ impl Joined {
         let bytes = width as u64 * (8 * parts.len() as u64 + VALUE_BYTES * tables.len() as u64);
         let step = || format!("joining {} columns of {width} features", tables.len());
         context.resources.admit(bytes + 2 * VALUE_BYTES * width as u64, step)?;
-        let columns = tables.iter().filter_map(|(name, own)| join_column(name, own, &sources).transpose());
+        let columns =
+            tables.iter().filter_map(|(name, own)| join_column(name, own, &sources, name == "names").transpose());
         Ok(Self { columns: columns.collect::<Result<_>>()?, is_whole: sources[0].len() == width, sources, bytes })
     }
 }
@@ -106,11 +107,12 @@ fn nothing_in_common(assay: &Assay, parts: &[Option<Assay>]) -> Result<Error> {
     Ok(Error::invalid(assay.group.place(), problem))
 }
 
-/// The column in which each feature has the value that its inputs agree on. Names alone may differ.
-fn join_column(
+/// The column in which each feature has the value that its inputs agree on. With `first_wins` they may differ.
+pub(crate) fn join_column(
     name: &str,
     parts: &[(usize, ColumnSource)],
     sources: &[Vec<Option<u32>>],
+    first_wins: bool,
 ) -> Result<Option<ColumnSource>> {
     let (data_type, attributes) = common_form(parts.iter().map(|(_, column)| column))?;
     let width = sources[0].len();
@@ -122,7 +124,7 @@ fn join_column(
         for (from, to) in pairs.filter(|(from, _)| !missing[*from]) {
             if present[to].replace(to).is_none() {
                 values.copy_from(&own.values, from..from + 1, to);
-            } else if name != "names" && !is_same(&own.values, from, &values, to) {
+            } else if !first_wins && !is_same(&own.values, from, &values, to) {
                 log::info!("left out the feature column '{name}', in which the inputs disagree");
                 return Ok(None);
             }

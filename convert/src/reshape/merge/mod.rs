@@ -1,9 +1,9 @@
 //! The cells of several count stores, one store after another, over their features joined by id.
 
 mod composite;
-mod features;
+pub(crate) mod features;
 mod matrix;
-mod stack;
+pub(crate) mod stack;
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};

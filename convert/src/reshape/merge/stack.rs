@@ -12,7 +12,7 @@ use crate::counts::with_missing;
 
 /// Where each input's rows start, and then their number.
 #[derive(Clone)]
-pub(super) struct Stack(Arc<[usize]>);
+pub(crate) struct Stack(Arc<[usize]>);
 
 impl Stack {
     pub fn new(lengths: impl Iterator<Item = usize>) -> Self {
@@ -69,7 +69,7 @@ impl Stack {
 }
 
 /// The type that holds the values of all these columns, or `None` for text, and the attributes that suit them all.
-pub(super) fn common_form<'a>(
+pub(crate) fn common_form<'a>(
     columns: impl Iterator<Item = &'a ColumnSource> + Clone,
 ) -> Result<(Option<DataType>, Attributes)> {
     let types: Vec<_> = columns.clone().map(|own| Ok(own.read(0..0)?.values.data_type())).collect::<Result<_>>()?;
@@ -93,7 +93,7 @@ pub(super) fn common_form<'a>(
 }
 
 /// The narrowest type that holds the values of both, or else `float64`, as in NumPy.
-pub(super) fn wider(one: DataType, other: DataType) -> DataType {
+pub(crate) fn wider(one: DataType, other: DataType) -> DataType {
     use DataType::*;
     let holds = |wide: DataType, own: DataType| match own {
         _ if own == Bool || own == wide => true,
