@@ -108,6 +108,7 @@ def test_real_files(data, tmp_path, out):
 
     files = data / "counts"
     inputs = [anndata.read_h5ad(files / f"pbmc_batch_{name}.h5ad") for name in ["10k", "5k"]]
+    inputs[1].obs_names = [name + "-1" * (name in inputs[0].obs_names) for name in inputs[1].obs_names]
     collect(files / "pbmc_batch_10k.h5ad", files / "pbmc_batch_5k.h5ad", out)
     assert_holds(whole(out), *inputs)
     assert isinstance(whole(out).X, np.ndarray)
