@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::operation::{self, Kind, Operation, sync};
-use super::{Bytes, IoMode, Listing, Object, Pending, Store, Write, handle, join, local_path};
+use super::{Bytes, IoMode, Listing, Object, Pending, Store, Write, handle, join, local_path, recycle};
 use crate::{Error, Result};
 
 /// The least that is worth writing past the page cache.
@@ -149,12 +149,13 @@ impl Store for LocalStore {
         }
         let read = |(object, range): &(Object, Range<u64>)| {
             let file = handle::<File>(self, object, range)?;
-            let buffer = vec![0; (range.end - range.start) as usize];
+            let buffer = recycle::take((range.end - range.start) as usize);
             Ok(self.operation(&object.key, file, range.start, Kind::Read(buffer)))
         };
         let finish = operation::start(self.mode, reads.iter().map(read).collect::<Result<_>>()?);
-        let bytes =
-            |operation: Operation| if let Kind::Read(buffer) = operation.kind { Some(buffer.into()) } else { None };
+        let bytes = |operation: Operation| {
+            if let Kind::Read(buffer) = operation.kind { Some(recycle::share(buffer)) } else { None }
+        };
         Ok(Pending::new(move || Ok(finish()?.into_iter().filter_map(bytes).collect())))
     }
 

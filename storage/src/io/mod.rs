@@ -11,6 +11,7 @@ mod lru;
 mod memory;
 mod operation;
 mod process;
+mod recycle;
 #[cfg_attr(not(feature = "remote"), path = "absent.rs")]
 mod remote;
 #[cfg(all(target_os = "linux", not(feature = "portable")))]
@@ -31,6 +32,7 @@ pub(crate) use local::is_at;
 pub use location::{StorageOptions, child, is_remote, local_path, open, redact, shown, with_path};
 pub use memory::MemoryStore;
 pub(crate) use operation::sync;
+pub(crate) use recycle::Recycling;
 pub use zarrs_store::ZarrsStore;
 
 use crate::{Error, Result};

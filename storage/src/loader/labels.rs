@@ -24,32 +24,30 @@ impl Labels {
             return Ok(Self { column: CountStore::new(root.clone(), context)?.cells.read(name)?, categories: None });
         }
         let collection = Collection::from_root(root.clone())?;
-        let (mut all, mut start) = (None::<Self>, 0);
+        let (cells, mut known, mut parts) = (collection.shape()[0], Vec::new(), Vec::new());
         for dataset in &collection.datasets {
             let FrameColumn { source, categories, .. } = dataset.obs()?.column(name)?;
-            let mut part = source.read_all()?;
-            let mut known = all.as_mut().and_then(|all| all.categories.take()).unwrap_or_default();
-            let was_categorical = all.as_ref().map(|_| !known.is_empty());
-            if let Some(categories) = &categories {
-                part.values = recode(dataset, &part.values, categories.clone().into_text(), &mut known)?;
+            let (mut part, has_categories) = (source.read_all()?, categories.is_some());
+            if let Some(categories) = categories {
+                part.values = recode(dataset, &part.values, categories.into_text(), &mut known)?;
             }
-            let blank = || Values::blank(part.values.data_type(), collection.shape()[0]);
-            let all = all.get_or_insert_with(|| Self { column: blank().into(), categories: None });
-            if all.column.values.data_type() != part.values.data_type()
-                || was_categorical == Some(true) && categories.is_none()
-            {
-                let problem = format!("its column '{name}' is of another type than in the datasets before it");
-                return Err(Error::invalid(dataset.group.place(), format!("{problem}: make the collection again")));
-            }
-            all.categories = categories.map(|_| known);
-            all.column.values.copy_from(&part.values, 0..part.values.len(), start);
-            if let Some(missing) = &part.missing {
-                let flags = all.column.missing.get_or_insert_with(|| vec![false; collection.shape()[0]]);
-                flags[start..start + missing.len()].copy_from_slice(missing);
-            }
-            start += part.values.len();
+            parts.push(((part.values.data_type(), has_categories), part));
         }
-        Ok(all.expect("a collection has a dataset"))
+        let kind @ (data_type, has_categories) = parts[0].0;
+        if parts.iter().any(|part| part.0 != kind) {
+            let problem = format!("its datasets differ in the type of '{name}': make a new collection of this one");
+            return Err(Error::invalid(root.place(), problem));
+        }
+        let (mut column, mut start) = (Column::from(Values::blank(data_type, cells)), 0);
+        for (_, Column { values, missing }) in parts {
+            column.values.copy_from(&values, 0..values.len(), start);
+            if let Some(missing) = missing {
+                column.missing.get_or_insert_with(|| vec![false; cells])[start..][..missing.len()]
+                    .copy_from_slice(&missing);
+            }
+            start += values.len();
+        }
+        Ok(Self { column, categories: has_categories.then_some(known) })
     }
 }
 

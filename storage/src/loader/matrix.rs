@@ -10,7 +10,7 @@ use super::vector::{Reading, Vector};
 use super::window::Row;
 use crate::collection::Counts;
 use crate::counts::{Assay, RowSource};
-use crate::io::Bytes;
+use crate::io::{Bytes, Recycling};
 use crate::table::bands;
 use crate::zarr::{Array, Cursor};
 use crate::{Context, DataType, Error, Result, SparseRows};
@@ -50,6 +50,7 @@ pub(super) type Started<'a> = [Option<Reading<'a>>; 2];
 pub(super) struct Scratch {
     decoder: Decoder,
     rows: SparseRows,
+    _reads: Recycling,
 }
 
 impl Matrix {

@@ -5,6 +5,7 @@ use cytearc_layout::OverBudget;
 use super::pool::Pool;
 use super::{Loader, Pass};
 use crate::Result;
+use crate::io::Recycling;
 
 /// The tasks whose reads each thread starts ahead, from a server and from a disk, and then in less and less memory.
 const AHEAD: [usize; 4] = [32, 4, 1, 0];
@@ -33,7 +34,7 @@ impl Team {
         let held = resources.held + source.bytes() + plan.bytes() + loader.obs_bytes();
         let needed = |team: Self, entries| {
             let [decoding, waiting] = source.task_sizes().0;
-            let own = team.threads as u64 * (decoding + (1 + team.ahead as u64) * waiting);
+            let own = team.threads as u64 * (Recycling::BYTES as u64 + decoding + (1 + team.ahead as u64) * waiting);
             (held + own + team.batch_bytes(loader, entries) as u64).saturating_mul(pass.workers as u64)
         };
         let (threads, aheads) = ((resources.threads / pass.workers).max(1), &AHEAD[usize::from(!source.is_remote())..]);
@@ -43,7 +44,8 @@ impl Team {
             window: plan.window_cells() * source.longest_row(),
             batch: plan.batch_cells() * source.longest_row(),
         };
-        if needed(Self { threads, ahead: aheads[0] }, entries) > resources.memory {
+        let is_endless = plan.batches * plan.sampling.batch_size > (4 * source.shape()[0]).max(1 << 24);
+        if needed(Self { threads, ahead: aheads[0] }, entries) > resources.memory && !is_endless {
             entries = windows.fold(Entries::default(), |most, cells| {
                 let sizes = cells.iter().map(|cells| cells.iter().map(|&cell| source.entries(cell)).sum::<usize>());
                 Entries { window: most.window.max(sizes.clone().sum()), batch: sizes.fold(most.batch, usize::max) }
