@@ -15,6 +15,7 @@ import formats
 import harmony
 import inputs
 import integration
+import loader
 import numpy as np
 import pandas as pd
 import pipeline
@@ -164,6 +165,7 @@ RACES = {
     "composite": composite.race,
     "collection": collection.race,
     "integration": integration.race,
+    "loader": loader.race,
     "vcf": race_vcf,
     "windows": race_windows,
     **popgen.RACES,

@@ -93,6 +93,27 @@ impl Borrowed<'_> {
     pub fn to_numbers(&self) -> Numbers {
         Numbers::from_bytes(self.data_type, self.bytes())
     }
+
+    /// The same bytes, for threads that outlive the call.
+    pub fn keep(self) -> Kept {
+        let (start, len) = (self.bytes().as_ptr().expose_provenance(), self.bytes().len());
+        Kept { _array: self.bytes.as_any().clone().unbind(), start, len }
+    }
+}
+
+/// The bytes of a NumPy array, which is kept alive.
+pub struct Kept {
+    _array: Py<PyAny>,
+    start: usize,
+    len: usize,
+}
+
+impl AsRef<[u8]> for Kept {
+    #[allow(unsafe_code)]
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: NumPy neither frees nor moves the memory of an array that has a view, as this is.
+        unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.start), self.len) }
+    }
 }
 
 /// The Python class `_tables.Column`, which is what `_tables.columns` makes of a data frame.

@@ -7,6 +7,7 @@ mod collection;
 mod errors;
 mod given;
 mod import;
+mod loader;
 mod logs;
 mod mounts;
 mod options;
@@ -36,6 +37,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     import::register(module)?;
     mounts::register(module)?;
     pipeline::register(module)?;
+    loader::register(module)?;
     programs::register(module)?;
     reshape::register(module)?;
     store::register(module)?;
