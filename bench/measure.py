@@ -69,9 +69,9 @@ def evict(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def publish(name: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def publish(name: str, header: Sequence[str], rows: Sequence[Sequence[str]], page: Path = PAGE) -> None:
     """Prints a table, and puts it between its markers in the docs."""
     table = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
     print(table, flush=True)
     section = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    PAGE.write_text(section.sub(lambda _: table, PAGE.read_text(), count=1))
+    page.write_text(section.sub(lambda _: table, page.read_text(), count=1))

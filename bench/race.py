@@ -9,6 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import cluster
 import collection
 import composite
 import formats
@@ -170,6 +171,7 @@ RACES = {
     "windows": race_windows,
     **popgen.RACES,
     "python-popgen": python_popgen.race,
+    "dask": cluster.race,
     "io": race_io,
     "policy": race_policy,
 }

@@ -48,9 +48,9 @@ class Tasks(logging.Handler):
         if found := re.fullmatch(r"(.*) in (\d+) tasks", record.getMessage()):
             self.counts[found[1]] = self.counts.get(found[1], 0) + int(found[2])
 
-    def shared(self, *passes):
+    def assert_shared(self, *passes):
         counts, self.counts = self.counts, {}
-        return all(counts.get(name, 0) > 1 for name in passes)
+        assert all(counts.get(name, 0) > 1 for name in passes), counts
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def genotypes(gappy, tmp_path_factory):
 def test_genotype_reducers(client, tasks, genotypes, name):
     step, reduce = REDUCERS[name]
     assert bits(reduce(genotypes(client=client))) == bits(reduce(genotypes()))
-    assert tasks.shared(step)
+    tasks.assert_shared(step)
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +129,7 @@ def assert_converts_alike(client, inputs, folder, **options):
 @pytest.mark.parametrize("options", [{}, {"variant_shard": 128, "sample_shard": 16}, {"zarr_format": 2, "region": "b"}])
 def test_conversion_of_blocks(client, tasks, lines, tmp_path, options):
     assert_converts_alike(client, bgzipped(tmp_path / "calls.vcf", vcf_text(lines * 2, 21)), tmp_path, **options)
-    assert tasks.shared("reading records", "writing arrays")
+    tasks.assert_shared("reading records", "writing arrays")
 
 
 def test_conversion_of_several_kinds_of_input_with_undeclared_names(client, tasks, lines, tmp_path):
@@ -142,7 +142,7 @@ def test_conversion_of_several_kinds_of_input_with_undeclared_names(client, task
     (tmp_path / "d.vcf").write_text(vcf_text([], 21))
     inputs = [tmp_path / name for name in ["a.vcf", "b.vcf.gz", "c.bcf", "d.vcf"]]
     assert_converts_alike(client, inputs, tmp_path, samples=["s7", "s3"])
-    assert tasks.shared("reading records", "writing arrays")
+    tasks.assert_shared("reading records", "writing arrays")
     assert_converts_alike(client, tmp_path / "d.vcf", tmp_path)
 
 
@@ -181,7 +181,7 @@ def test_import(client, tasks, tmp_path, cells, late_value):
     for name, own in {"alone": None, "shared": client}.items():
         engine.import_counts(tmp_path / "cells.h5ad", tmp_path / name, client=own, **SMALL)
     assert contents(tmp_path / "shared") == contents(tmp_path / "alone")
-    assert tasks.shared("writing RNA", *["joining shards"] * (cells == 700))
+    tasks.assert_shared("writing RNA", *["joining shards"] * (cells == 700))
 
 
 def test_a_matrix_by_gene_is_imported_here(client, tasks, tmp_path):
@@ -209,7 +209,7 @@ def test_count_passes(client, tasks, tmp_path, is_composite):
         arrays = {key: value for key, value in contents(tmp_path / name / "results").items() if "/c/" in key}
         found[name] = [arrays, *map(bits, opened.qc.metrics())]
     assert found["shared"] == found["alone"] and len(found["alone"][0]) > 20
-    assert tasks.shared("summing counts", "summarising genes", "ranking genes", "scoring the cell cycle", "normalising")
+    tasks.assert_shared("summing counts", "summarising genes", "ranking genes", "scoring the cell cycle", "normalising")
 
 
 def arm(marker, spared):
@@ -275,3 +275,21 @@ def test_ctrl_c_leaves_no_store(client, lines, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         popgen.vcf_to_vcz(tmp_path / "calls.vcf", tmp_path / "out.vcz", client=client)
     assert not any(client.processing().values()) and not (tmp_path / "out.vcz").exists()
+
+
+def test_workers_write_and_read_an_object_store(client, tasks, s3, lines, tmp_path):
+    source, remote = bgzipped(tmp_path / "calls.vcf", vcf_text(lines * 2, 21)), {"storage_options": s3.options}
+    layout = {"variant_chunk": 250, "variant_shard": 500, "fields": ["AF"], "profile": "cloud"}
+    popgen.vcf_to_vcz(source, tmp_path / "calls.vcz", **layout)
+    popgen.vcf_to_vcz(s3.upload(source, "dask/in.vcf.gz"), s3.url("dask/calls.vcz"), client=client, **layout, **remote)
+    assert s3.contents("dask/calls.vcz") == contents(tmp_path / "calls.vcz")
+    shared = popgen.HaplotypeMatrix.from_zarr(s3.url("dask/calls.vcz"), client=client, **remote)
+    alone = popgen.HaplotypeMatrix.from_zarr(tmp_path / "calls.vcz")
+    assert bits(popgen.windowed_analysis(shared, 900)) == bits(popgen.windowed_analysis(alone, 900))
+
+    random_counts(700, 300).write_h5ad(tmp_path / "cells.h5ad")
+    alone = engine.import_counts(tmp_path / "cells.h5ad", tmp_path / "cells.zarr", profile="cloud", **SMALL)
+    shared = engine.import_counts(tmp_path / "cells.h5ad", s3.url("dask/cells.zarr"), client=client, **SMALL, **remote)
+    assert s3.contents("dask/cells.zarr") == contents(tmp_path / "cells.zarr")
+    assert list(map(bits, shared.qc.metrics())) == list(map(bits, alone.qc.metrics()))
+    tasks.assert_shared("writing arrays", "counting alleles", "writing RNA", "joining shards", "summing counts")
