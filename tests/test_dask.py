@@ -292,4 +292,6 @@ def test_workers_write_and_read_an_object_store(client, tasks, s3, lines, tmp_pa
     shared = engine.import_counts(tmp_path / "cells.h5ad", s3.url("dask/cells.zarr"), client=client, **SMALL, **remote)
     assert s3.contents("dask/cells.zarr") == contents(tmp_path / "cells.zarr")
     assert list(map(bits, shared.qc.metrics())) == list(map(bits, alone.qc.metrics()))
-    tasks.assert_shared("writing arrays", "counting alleles", "writing RNA", "joining shards", "summing counts")
+    tasks.assert_shared(
+        "reading records", "writing arrays", "counting alleles", "writing RNA", "joining shards", "summing counts"
+    )

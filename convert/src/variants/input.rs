@@ -1,13 +1,11 @@
 //! A file or a pipe, cut into pieces that threads can inflate side by side.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use cytearc_storage::io::{InputFile, local_path, shown};
+use cytearc_storage::io::{InputFile, shown};
 use cytearc_storage::{Context, Error, Progress, Result};
 
 use crate::text::gunzipped;
@@ -79,11 +77,10 @@ impl Input {
 
     /// Cuts the file into about `parts` ranges between blocks, of which the first has all that has been read.
     /// `None` if it cannot be cut.
-    pub fn cut(&self, path: &Path, parts: u64) -> Result<Option<Vec<Range<u64>>>> {
-        let (Some(read), Ok(path)) = (self.offset, local_path(path)) else { return Ok(None) };
+    pub fn cut(&self, file: &InputFile, parts: u64) -> Result<Option<Vec<Range<u64>>>> {
+        let Some(read) = self.offset else { return Ok(None) };
         let failed = |error| Error::io("read", &self.place, error);
-        let file = File::open(path).map_err(failed)?;
-        let (len, mut starts) = (file.metadata().map_err(failed)?.len(), vec![0]);
+        let (len, mut starts) = (file.size(), vec![0]);
         for near in (1..parts).map(|part| len / parts * part).filter(|&near| near > read) {
             let mut bytes = vec![0; (len - near).min(self.bgzf.map_or(0, |_| 3 * BGZF_MAX as u64)) as usize];
             file.read_exact_at(&mut bytes, near).map_err(failed)?;
@@ -99,15 +96,12 @@ impl Input {
     }
 
     /// Goes on with one of the ranges that [`cut`](Self::cut) gave, and then to the end of the next line.
-    pub fn narrow(&mut self, path: &Path, bytes: Range<u64>) -> Result<()> {
+    pub fn narrow(&mut self, file: InputFile, bytes: Range<u64>) {
         if bytes.start > 0 {
-            let failed = |error| Error::io("read", &self.place, error);
-            let mut file = File::open(local_path(path)?).map_err(failed)?;
-            file.seek(SeekFrom::Start(bytes.start)).map_err(failed)?;
-            (self.reader, self.offset) = (Box::new(BufReader::with_capacity(1 << 17, file)), Some(bytes.start));
+            self.reader = Box::new(BufReader::with_capacity(1 << 17, file.into_reader_at(bytes.start)));
+            self.offset = Some(bytes.start);
         }
         self.end = bytes.end;
-        Ok(())
     }
 
     /// The next piece of about `size` inflated bytes, or `None` at the end. The error says what is wrong.

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
+use cytearc_storage::io::InputFile;
 use cytearc_storage::parallel::Workers;
 use cytearc_storage::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
@@ -186,14 +187,14 @@ impl Opened {
     }
 
     /// Like [`Input::cut`]. Nothing marks the start of a record in BCF, so it cannot be cut.
-    pub fn cut(&self, path: &Path, parts: u64) -> Result<Option<Vec<Range<u64>>>> {
-        if self.format == Format::Text { self.input.cut(path, parts) } else { Ok(None) }
+    pub fn cut(&self, file: &InputFile, parts: u64) -> Result<Option<Vec<Range<u64>>>> {
+        if self.format == Format::Text { self.input.cut(file, parts) } else { Ok(None) }
     }
 
     /// Keeps the lines that follow a line ending in one of the ranges that [`cut`](Self::cut) gave.
-    pub fn narrow(&mut self, path: &Path, bytes: Range<u64>) -> Result<()> {
+    pub fn narrow(&mut self, file: InputFile, bytes: Range<u64>) {
         self.leftover.take_if(|_| bytes.start > 0);
-        self.input.narrow(path, bytes)
+        self.input.narrow(file, bytes);
     }
 
     /// Parses its records, as pieces that are numbered from `first`, and passes each one's batches to `take`.

@@ -173,8 +173,13 @@ impl InputFile {
     pub fn into_reader(self) -> Box<dyn Read + Send> {
         match self.home {
             Home::Local(file) => Box::new(file),
-            Home::Remote { .. } => Box::new(Reader(self, 0)),
+            Home::Remote { .. } => self.into_reader_at(0),
         }
+    }
+
+    /// A reader of all from `offset` on. It cannot be a pipe.
+    pub fn into_reader_at(self, offset: u64) -> Box<dyn Read + Send> {
+        Box::new(Reader(self, offset))
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use cytearc_storage::cluster::{Answer, Crew, Job, Request, decode, encode};
+use cytearc_storage::io::InputFile;
 use cytearc_storage::vcz::Region;
 use cytearc_storage::{Context, Draft, Error, Invitation, Packer, Parcel, Result};
 use serde::{Deserialize, Serialize};
@@ -80,14 +81,13 @@ pub(in crate::variants) fn read<'a>(
         inputs.map_or(Ok(None), |inputs| Ok(draft.invite()?.map(|draft| (inputs, draft))))
     };
     let Some((crew, (inputs, draft))) = Crew::with(context, "this input", describe)? else { return Ok(None) };
-    let len = |input: &PathBuf| input.metadata().map_or(0, |found| found.len());
-    let total: u64 = inputs.iter().map(len).sum();
+    let total = inputs.iter().map(|input| Ok(InputFile::open(input, context)?.size())).sum::<Result<u64>>()?;
     let (each, mut parts, mut ends) = (total.div_ceil(crew.tasks(total) as u64).max(1), Vec::new(), Vec::new());
     for input in inputs {
-        let opened = Opened::new(&input, context)?;
+        let (opened, file) = (Opened::new(&input, context)?, InputFile::open(&input, context)?);
         records.gathered.pieces = Part::header_piece(parts.len());
         records.open(&opened.header, &opened.input.place)?;
-        let ranges = opened.cut(&input, len(&input).div_ceil(each))?;
+        let ranges = opened.cut(&file, file.size().div_ceil(each))?;
         for bytes in ranges.map_or(vec![None], |ranges| ranges.into_iter().map(Some).collect()) {
             parts.push(Part { number: parts.len(), input: input.clone(), bytes });
         }
@@ -141,7 +141,9 @@ fn parse(job: Parse, part: Part, draft: &Draft, context: &Context) -> Result<Pac
     (records.schema, records.regions, records.samples) = (Mutex::new(decode(&job.schema)?), job.regions, job.samples);
     records.gathered.pieces = Part::header_piece(part.number);
     let mut opened = Opened::new(&part.input, context)?;
-    part.bytes.map_or(Ok(()), |bytes| opened.narrow(&part.input, bytes))?;
+    if let Some(bytes) = part.bytes {
+        opened.narrow(InputFile::open(&part.input, context)?, bytes);
+    }
     let (shared, gathered) = records.open(&opened.header, &opened.input.place)?;
 
     let (mut packer, mut batches, mut buffer) = (Packer::new(draft), Vec::new(), Vec::new());
