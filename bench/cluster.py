@@ -20,7 +20,7 @@ from distributed import Client, LocalCluster
 from measure import ROOT, files, publish
 
 REPEATS = 3
-VCF_COPIES = 6
+VCF_COPIES = 8
 START_VARIANTS = 2_000_000
 RELATED_SAMPLES = 5_000
 PASSES = ["gene_summary", "cell_cycle", "normalization", "markers"]
@@ -74,7 +74,7 @@ def jobs(folder: Path, work: Path) -> dict[str, Job]:
     five, part = ["pi", "theta_w", "tajimas_d", "fst", "dxy"], f"chr15's first {START_VARIANTS:,} variants"
 
     def convert(**limits: Any) -> Path:
-        popgen.vcf_to_vcz([inputs.panel_vcf(folder)] * VCF_COPIES, output, **limits)
+        popgen.vcf_to_vcz([inputs.cohort_vcf(folder)] * VCF_COPIES, output, **limits)
         return output
 
     def import_counts(**limits: Any) -> Path:
@@ -86,7 +86,7 @@ def jobs(folder: Path, work: Path) -> dict[str, Job]:
         return output / "results"
 
     return {
-        "VCF conversion": Job(f"panel.vcf.gz {VCF_COPIES} times, merged", convert),
+        "VCF conversion": Job(f"cohort.vcf.gz {VCF_COPIES} times, merged", convert),
         "Count import": Job("counts", import_counts),
         "Windows": Job(
             part, lambda **limits: popgen.windowed_analysis(start, 100_000, None, five, ["AFR", "EUR"], **limits)
@@ -163,14 +163,15 @@ def project(folder: Path, work: Path, worker_seconds: dict[str, float]) -> None:
     ]
 
     alleles, chunks = 2 * GENOMES * VARIANTS, VARIANTS / 1000 * GENOMES / 10_000
-    panel = alleles / math.prod(zarr.open_array(inputs.panel(folder) / "call_genotype").shape)
+    popgen.vcf_to_vcz(inputs.cohort_vcf(folder), work / "once.vcz")
+    vcfs = alleles / math.prod(popgen.HaplotypeMatrix.from_zarr(work / "once.vcz").shape)
     whole = popgen.HaplotypeMatrix.from_zarr(inputs.chromosome(folder))
     stored = alleles / math.prod(whole.shape) * sum(sizes(inputs.chromosome(folder) / "call_genotype"))
     part = alleles / math.prod(chromosome_start(folder).shape)
-    text = panel * inputs.panel_vcf(folder).stat().st_size
+    text = vcfs * inputs.cohort_vcf(folder).stat().st_size
     rows += [
         # Genotypes, their mask and their phases are an array each.
-        row("Convert 500,000 genomes", "VCF conversion", panel / VCF_COPIES, text, stored, 3 * chunks),
+        row("Convert 500,000 genomes", "VCF conversion", vcfs / VCF_COPIES, text, stored, 3 * chunks),
         row("Their windows", "Windows", part, stored, 0, chunks),
         row("Their joint spectrum", "Joint spectrum", part, stored, 0, chunks),
     ]
