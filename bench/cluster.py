@@ -65,7 +65,7 @@ def chromosome_start(folder: Path) -> Any:
 
 
 def jobs(folder: Path, work: Path) -> dict[str, Job]:
-    output, store, stages = work / "output", work / "counts.zarr", []
+    output, store, stages = work / "output", work / "counts.zarr", dict[str, float]()
     if not store.exists():
         engine.import_counts(inputs.counts(folder), store)
     start = chromosome_start(folder)
@@ -82,7 +82,7 @@ def jobs(folder: Path, work: Path) -> dict[str, Job]:
 
     def run_pipeline(**limits: Any) -> Path:
         run = engine.DataStore(store, results=output, **limits).pipeline.run(umap=False, doublets=False, paris=False)
-        stages[:] = run.report()["stages"]
+        stages.update({own["stage"]: own["metrics"]["wallSeconds"] for own in run.report()["stages"]})
         return output / "results"
 
     return {
@@ -102,9 +102,7 @@ def jobs(folder: Path, work: Path) -> dict[str, Job]:
             f"{RELATED_SAMPLES:,} samples of those", lambda **limits: popgen.relatedness.ibs(start, related, **limits)
         ),
         "QC totals": Job("counts", lambda **limits: engine.DataStore(store, **limits).qc.metrics()[0]),
-        "The pipeline's passes": Job(
-            "counts", run_pipeline, lambda: sum(own["seconds"] for own in stages if own["name"] in PASSES)
-        ),
+        "The pipeline's passes": Job("counts", run_pipeline, lambda: sum(stages[name] for name in PASSES)),
     }
 
 
