@@ -110,7 +110,7 @@ def cytearc_market(store: str, output: str) -> Job:
 
 
 def cytearc_saved_run(store: str, saved: str, *skipped: str) -> Job:
-    """The pipeline, after a small one that compiles its code. Its results and stages' times are saved."""
+    """The pipeline, after a small one that compiles its code. A URL is mounted first. Its results are saved."""
     import json
     import tempfile
 
@@ -120,7 +120,7 @@ def cytearc_saved_run(store: str, saved: str, *skipped: str) -> Job:
     from scipy import sparse
 
     def run(path: str) -> Any:
-        data = cytearc.DataStore(path)
+        data = cytearc.mount_datastore(path, f"{saved}.mount") if "://" in path else cytearc.DataStore(path)
         return data, data.pipeline.run(label="race", **dict.fromkeys(["cell_cycle", *skipped], False))
 
     def save(data: Any, done: Any) -> None:

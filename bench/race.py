@@ -22,6 +22,7 @@ import pandas as pd
 import pipeline
 import popgen
 import python_popgen
+import remote
 import reshape
 import zarr
 from measure import PROGRAMS, ROOT, Cost, evict, files, megabytes, ours, peer, publish, run
@@ -172,6 +173,7 @@ RACES = {
     **popgen.RACES,
     "python-popgen": python_popgen.race,
     "dask": cluster.race,
+    "remote": remote.race,
     "io": race_io,
     "policy": race_policy,
 }

@@ -16,7 +16,7 @@ const PARTIALS: u64 = 4;
 /// The fewest rows that a band is cut down to.
 const LEAST_ROWS: usize = 256;
 /// The rows of shards, or the bands if those are taller, whose indexes are asked for ahead.
-const SHARDS_AHEAD: usize = 8;
+pub(crate) const SHARDS_AHEAD: usize = 8;
 
 /// One pass of a kernel over some rows of an array.
 pub struct Scan<'a, K> {

@@ -14,7 +14,7 @@ use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::draft::{CLAIM, ROOT_DOCUMENTS, occupied};
-use crate::io::{Bytes, Extent, Listing, StorageOptions, Store};
+use crate::io::{Bytes, Extent, Listing, StorageOptions, Store, holds_objects};
 use crate::parallel::lock;
 use crate::{Context, Error, Result};
 
@@ -98,7 +98,7 @@ impl Lease {
             left.iter().try_for_each(|name| store.remove(name))?;
             listing = store.list("")?;
         }
-        if holds_more_than_claim(&listing) { Err(occupied(&place)) } else { Ok(lease) }
+        if holds_more_than_claim(&*store, &listing)? { Err(occupied(&place)) } else { Ok(lease) }
     }
 
     /// Writes a claim that lists `names`, in place of the one whose text is `old`, and keeps it alive.
@@ -165,26 +165,28 @@ fn refuse_store(listing: &Listing, place: &str) -> Result<()> {
     }
 }
 
-fn holds_more_than_claim(listing: &Listing) -> bool {
-    !listing.folders.is_empty() || listing.objects.iter().any(|name| name != CLAIM)
+fn holds_more_than_claim(store: &dyn Store, listing: &Listing) -> Result<bool> {
+    let has_objects = listing.objects.iter().any(|name| name != CLAIM);
+    listing.folders.iter().try_fold(has_objects, |holds, name| Ok(holds || holds_objects(store, name)?))
 }
 
 /// The claim that a dead writer left, if the place may be claimed at all.
 fn dead_claim(store: &dyn Store, listing: &Listing) -> Result<Option<(Record, Bytes)>> {
     refuse_store(listing, store.location())?;
     match store.get(CLAIM)? {
-        None if holds_more_than_claim(listing) && !listing.is_unfinished() => Err(occupied(store.location())),
+        None if !listing.is_unfinished() && holds_more_than_claim(store, listing)? => Err(occupied(store.location())),
         None => Ok(None),
         Some(text) if is_alive(store, &text)? => Err(Error::Busy { place: store.location().into() }),
         Some(text) => Ok(Some((serde_json::from_slice(&text).unwrap_or_default(), text))),
     }
 }
 
-/// Asks the system about a writer on this machine, and watches the claim of any other. No clocks are compared.
+/// Watches the claim, unless its writer was on this machine and has ended. No clocks are compared.
 fn is_alive(store: &dyn Store, text: &Bytes) -> Result<bool> {
     let record: Record = serde_json::from_slice(text).unwrap_or_default();
-    if record.machine.is_some() && record.machine == machine() {
-        return Ok(Pid::from_raw(record.process.max(0)).is_some_and(|id| test_kill_process(id) != Err(Errno::SRCH)));
+    let is_gone = Pid::from_raw(record.process.max(0)).is_some_and(|id| test_kill_process(id) == Err(Errno::SRCH));
+    if is_gone && record.machine.is_some() && record.machine == machine() {
+        return Ok(false);
     }
     let (started, timeout) = (Instant::now(), Duration::from_millis(record.timeout_ms));
     log::info!("{} is claimed: waiting up to {timeout:?} to see whether its writer lives", store.location());

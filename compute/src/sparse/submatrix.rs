@@ -10,6 +10,7 @@ use cytearc_storage::{Context, DataType, Element, Error, Result, choices, with_e
 use fearless_simd::{dispatch, prelude::*, u8x64};
 
 use super::bands::Picks;
+use crate::scan::SHARDS_AHEAD;
 use crate::scan::drive;
 
 /// The most elements of a row that are handed on at once, so that they stay in the first cache.
@@ -102,7 +103,8 @@ impl Submatrix<'_> {
     pub fn reader_bytes(parts: &[Placed]) -> u64 {
         let reader = parts.iter().map(|part| part.array.block_reader_bytes()).max().unwrap_or(0);
         let maps = |part: &Placed| part.array.spec().shape[1] as u64 + part.rows.bytes() + part.columns.bytes();
-        let next_part = if parts.len() > 1 { ChunkStream::MEMORY / 2 } else { 0 };
+        let next_part =
+            parts.iter().filter(|_| parts.len() > 1).map(|part| part.array.stream_bytes() / 2).max().unwrap_or(0);
         reader + next_part + SCRATCH_BYTES + parts.iter().map(maps).sum::<u64>()
     }
 
@@ -173,8 +175,13 @@ impl<'a> Reading<'a> {
 
     fn start(&'a self, picks: Vec<(usize, Picks)>) -> Option<Reads<'a>> {
         let down: Vec<usize> = picks.iter().map(|(down, _)| *down).collect();
+        let (array, first) = (&self.part.array, *down.first()?);
+        // A remote store fetches the indexes of the next shards meanwhile.
+        let (rows, step) = (first..array.spec().grid()[0], array.spec().chunks_per_object()[0]);
+        let ahead = rows.step_by(step).take(if array.spec().shards.is_some() { SHARDS_AHEAD } else { 0 });
+        array.expect(ahead.flat_map(|down| self.across.iter().map(move |&across| vec![down, across])));
         let chunks = down.into_iter().flat_map(|down| self.across.iter().map(move |&across| vec![down, across]));
-        (!picks.is_empty()).then(|| Reads { reading: self, picks, chunks: self.part.array.stream(chunks) })
+        Some(Reads { reading: self, picks, chunks: array.stream(chunks) })
     }
 
     /// Adds the picked rows of a block of the chunk that is this far `across`.

@@ -1,7 +1,6 @@
 //! What stands for the remote store in a build without the feature `remote`. None can be made.
 
 use std::fs::File;
-use std::ops::Deref;
 use std::path::Path;
 
 use super::Store;
@@ -14,6 +13,10 @@ impl RemoteStore {
         Err(Error::invalid(location.display(), "this build reads only local paths: turn on its feature `remote`"))
     }
 
+    pub fn as_store(&self) -> &dyn Store {
+        match *self {}
+    }
+
     pub fn into_store(self) -> std::sync::Arc<dyn Store> {
         match self {}
     }
@@ -23,14 +26,6 @@ impl RemoteStore {
     }
 
     pub fn upload(&self, _: &str, _: File, _: bool) -> Result<()> {
-        match *self {}
-    }
-}
-
-impl Deref for RemoteStore {
-    type Target = dyn Store;
-
-    fn deref(&self) -> &Self::Target {
         match *self {}
     }
 }

@@ -214,11 +214,12 @@ impl Upload {
     }
 
     fn check_free(&self) -> Result<()> {
-        let (store, place) = (&self.store, self.store.place(&self.name));
+        let store = self.store.as_store();
+        let place = store.place(&self.name);
         store.forget(&self.name);
         store.expect(&self.name, Extent::Range(0..1));
         // Whoever may write need not be allowed to list.
-        if store.list(&self.name).is_ok_and(|listing| listing != Default::default()) {
+        if super::holds_objects(store, &self.name).unwrap_or(false) {
             return Err(crate::draft::not_replaced(place));
         }
         if !self.overwrite && store.open(&self.name)?.is_some() { Err(Error::Exists { place }) } else { Ok(()) }
@@ -232,7 +233,7 @@ impl Upload {
 
     /// Sends a file or, in the order in which they were made, the files of a folder.
     pub fn send_path(&self, path: &Path) -> Result<()> {
-        let failed = |error| Error::io("write", self.store.place(&self.name), error);
+        let failed = |error| Error::io("write", self.store.as_store().place(&self.name), error);
         if !path.is_dir() {
             return self.send(File::open(path).map_err(failed)?);
         }

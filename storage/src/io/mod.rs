@@ -237,6 +237,13 @@ pub trait Store: Send + Sync {
     }
 }
 
+/// Whether there is an object under `folder`, at any depth. Some object stores go on listing folders that are empty.
+pub(crate) fn holds_objects(store: &dyn Store, folder: &str) -> Result<bool> {
+    let Listing { objects, folders } = store.list(folder)?;
+    folders.iter().filter(|_| objects.is_empty()).for_each(|name| store.expect_listing(&join(folder, name)));
+    folders.iter().try_fold(!objects.is_empty(), |holds, name| Ok(holds || holds_objects(store, &join(folder, name))?))
+}
+
 /// Joins two parts of a key, either of which may be empty.
 pub fn join(folder: &str, name: &str) -> String {
     let separator = if folder.is_empty() || name.is_empty() || folder.ends_with('/') { "" } else { "/" };

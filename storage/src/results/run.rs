@@ -4,7 +4,7 @@ use super::{RESULTS, RUNS, Results, RunRecord, Stored, suggest_elsewhere};
 use crate::counts::CountStore;
 use crate::table::{Column, ColumnSource, is_node_name};
 use crate::zarr::{Group, attributes};
-use crate::{DataType, Draft, Error, Result, Values, choices};
+use crate::{DataType, Draft, Error, Result, Values, choices, io};
 
 /// A run under way. It holds its label, which is free again if it does not finish.
 pub struct NewRun(Draft);
@@ -75,7 +75,12 @@ impl Results {
 
     /// The labels of runs that are under way or were killed.
     pub fn unfinished(&self) -> Result<Vec<String>> {
-        let lacks_record = |label: String| self.record(&label).map(|found| found.is_none().then_some(label));
+        let is_left = |label: &str| match io::is_remote(&self.folder) {
+            true => io::holds_objects(&*io::open(self.location_of(RUNS, label), &self.context)?, ""),
+            false => Ok(true),
+        };
+        let lacks_record =
+            |label: String| Result::Ok((self.record(&label)?.is_none() && is_left(&label)?).then_some(label));
         self.names(RUNS)?.into_iter().filter_map(|label| lacks_record(label).transpose()).collect()
     }
 

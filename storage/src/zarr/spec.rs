@@ -106,7 +106,7 @@ impl ArraySpec {
     }
 
     /// The chunks along each axis of a stored object.
-    pub(super) fn chunks_per_object(&self) -> Vec<usize> {
+    pub fn chunks_per_object(&self) -> Vec<usize> {
         self.shards
             .as_ref()
             .unwrap_or(&self.chunks)

@@ -78,6 +78,10 @@ impl RemoteStore {
         Ok(store)
     }
 
+    pub fn as_store(&self) -> &dyn Store {
+        self
+    }
+
     pub fn into_store(self) -> Arc<dyn Store> {
         Arc::new(self)
     }
@@ -214,7 +218,10 @@ impl Store for RemoteStore {
     }
 
     fn version(&self, object: &Object) -> Option<String> {
-        object.handle.downcast_ref::<Opened>()?.version().mark.clone()
+        // A query may choose the file, and is no part of its place.
+        let query = self.settings.query.as_deref().or(self.settings.option("http_query")).unwrap_or_default();
+        let mark = object.handle.downcast_ref::<Opened>()?.version().mark.as_ref()?;
+        Some(format!("{mark} {}", blake2b_simd::blake2b(query.as_bytes()).to_hex()))
     }
 
     fn get(&self, key: &str) -> Result<Option<Bytes>> {
