@@ -434,6 +434,7 @@ def test_no_credential_is_shown_or_stored(s3, site, tmp_path):
             (convert, 0, "vcf", at("calls.vcf"), out / "calls"),
             (convert, 1, "vcf", at("cells.h5ad"), out / "not"),
             (convert, 1, "counts", at("absent.h5ad"), out / "not"),
+            (cytearc, 2, "info", "one", at("too many")),
             (convert, 1, "mount", at("cells.zarr"), out / "not"),
             (cytearc, 1, "qc", at("cells.zarr", "x")),
             (cytearc, 1, "qc", at("cells.zarr"), "--mem-budget", "1M"),

@@ -7,8 +7,22 @@ mod options;
 
 use std::io::ErrorKind;
 
+use clap::error::{ContextKind, ContextValue};
+use cytearc_storage::io::redact;
 use cytearc_storage::{Context, Error, Result};
 use options::{Common, PolicyOptions, count, is_same_output};
+
+/// Reads a command line, or exits. A complaint quotes the argument, which may be a URL with credentials.
+fn parse<T: clap::Parser>(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> T {
+    T::try_parse_from(arguments).unwrap_or_else(|mut error| {
+        for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+            if let Some(ContextValue::String(text)) = error.get(kind) {
+                error.insert(kind, ContextValue::String(redact(text).into_owned()));
+            }
+        }
+        error.exit()
+    })
+}
 
 /// Sets up logging and limits, runs a command, and turns its error into a message and an exit code.
 fn run(common: &Common, command: impl FnOnce(&Context) -> Result<()>) -> u8 {

@@ -57,7 +57,7 @@ enum Command {
 
 /// Runs the program on these arguments, of which the first is its name, and returns its exit code.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let Arguments { command, common } = Arguments::parse_from(arguments);
+    let Arguments { command, common } = crate::parse(arguments);
     crate::run(&common, |context| match command {
         Command::Info { store, json } => info::describe(&store, json, context),
         Command::Verify { store } => info::verify(&store, context),

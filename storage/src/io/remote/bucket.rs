@@ -1,8 +1,9 @@
 //! The requests of an object store. Each is tried until it succeeds or fails for good.
 
 use std::io::ErrorKind;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::list::PaginatedListOptions;
@@ -14,7 +15,9 @@ use super::answer::{Answer, Body, Version};
 use super::clients::{self, Client};
 use super::failure::{Failure, Outcome, Patience};
 use super::settings::{Service, Settings};
+use crate::draft::CLAIM;
 use crate::io::{Bytes, Extent, Listing, join};
+use crate::parallel::lock;
 
 /// The objects that one request deletes. Google takes no more.
 const DELETE_BATCH: usize = 100;
@@ -24,6 +27,8 @@ pub(super) struct Bucket {
     prefix: String,
     has_tails: bool,
     patience: Patience,
+    /// Until when its writer may count on a claim, if it has taken one. The epoch stands for one that is lost.
+    pub claimed_until: Mutex<Option<SystemTime>>,
 }
 
 impl Bucket {
@@ -33,6 +38,7 @@ impl Bucket {
             prefix: settings.path.clone(),
             has_tails: settings.service != Service::Azure,
             patience: Patience::new(settings.retries, settings.timeout),
+            claimed_until: Mutex::default(),
         })
     }
 
@@ -41,14 +47,32 @@ impl Bucket {
         Path::parse(join(&self.prefix, key)).map_err(|_| Failure::new(ErrorKind::InvalidInput, problem))
     }
 
-    /// A request that sends `bytes`, and gets a short answer.
-    async fn ask<T, F>(&self, bytes: usize, mut request: impl FnMut() -> F) -> Outcome<T>
+    /// A request that gets a short answer.
+    async fn ask<T, F>(&self, request: impl FnMut() -> F) -> Outcome<T>
+    where
+        F: Future<Output = object_store::Result<T>>,
+    {
+        self.send(0, false, request).await
+    }
+
+    /// Like [`ask`](Self::ask), for one that takes as long as sending `bytes`. One that `needs_claim` is not tried
+    /// while the claim has lapsed, as after a suspension, since the place may be another's by then.
+    async fn send<T, F>(&self, bytes: usize, needs_claim: bool, mut request: impl FnMut() -> F) -> Outcome<T>
     where
         F: Future<Output = object_store::Result<T>>,
     {
         let once = || {
+            let lapsed = lock(&self.claimed_until).filter(|&until| needs_claim && until < SystemTime::now());
             let answer = self.patience.sending(bytes, request());
-            async { Ok(answer.await??) }
+            async move {
+                match lapsed {
+                    Some(SystemTime::UNIX_EPOCH) => {
+                        Err(Failure::new(ErrorKind::Other, "another writer has taken over"))
+                    }
+                    Some(_) => Err(Failure::passing("this writer's claim has lapsed")),
+                    None => Ok(answer.await??),
+                }
+            }
         };
         self.patience.retry(once).await
     }
@@ -81,7 +105,7 @@ impl Bucket {
         let prefix = Some(self.path(folder)?).filter(|path| !path.is_root()).map(|path| format!("{path}/"));
         let mut options = PaginatedListOptions { delimiter: (!is_deep).then(|| "/".into()), ..Default::default() };
         loop {
-            let page = self.ask(0, || self.client.list_paginated(prefix.as_deref(), options.clone())).await?;
+            let page = self.ask(|| self.client.list_paginated(prefix.as_deref(), options.clone())).await?;
             visit(page.result);
             options.page_token = page.page_token.filter(|token| !token.is_empty());
             if options.page_token.is_none() {
@@ -119,7 +143,7 @@ impl Bucket {
                 let mut failed = deleted.collect::<Vec<_>>().await.into_iter().filter_map(Result::err);
                 failed.find(|error| !is_gone(error)).map_or(Ok(()), Err)
             };
-            self.ask(0, once).await
+            self.ask(once).await
         };
         let batches: Vec<_> = paths.chunks(DELETE_BATCH).map(<[Path]>::to_vec).collect();
         stream::iter(batches).map(delete).buffer_unordered(8).try_collect().await
@@ -131,7 +155,7 @@ impl Bucket {
             tries.fetch_add(1, Relaxed);
             self.client.put_opts(&path, bytes.clone().into(), mode.clone().into())
         };
-        match self.ask(bytes.len(), once).await {
+        match self.send(bytes.len(), key != CLAIM, once).await {
             // The condition may have failed because an earlier try, whose answer was lost, succeeded.
             Err(failure) if failure.kind == ErrorKind::AlreadyExists && tries.load(Relaxed) > 1 => {
                 let found = self.fetch(key, &Extent::All).await?;
@@ -143,18 +167,19 @@ impl Bucket {
 
     pub async fn begin_parts(&self, key: &str) -> Outcome<String> {
         let path = self.path(key)?;
-        self.ask(0, || self.client.create_multipart(&path)).await
+        self.ask(|| self.client.create_multipart(&path)).await
     }
 
     pub async fn put_part(&self, key: &str, upload: &String, number: usize, bytes: Bytes) -> Outcome<PartId> {
         let path = self.path(key)?;
-        self.ask(bytes.len(), || self.client.put_part(&path, upload, number, bytes.clone().into())).await
+        self.send(bytes.len(), false, || self.client.put_part(&path, upload, number, bytes.clone().into())).await
     }
 
     /// Makes an object of `len` bytes from its parts.
     pub async fn join_parts(&self, key: &str, upload: &String, parts: Vec<PartId>, len: u64) -> Outcome<()> {
         let path = self.path(key)?;
-        match self.ask(parts.len() << 16, || self.client.complete_multipart(&path, upload, parts.clone())).await {
+        match self.send(parts.len() << 16, true, || self.client.complete_multipart(&path, upload, parts.clone())).await
+        {
             // The upload is no more if an earlier try, whose answer was lost, completed it.
             Err(failure) if failure.kind == ErrorKind::NotFound => {
                 let found = self.fetch(key, &Extent::Range(0..1)).await?;

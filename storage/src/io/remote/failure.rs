@@ -94,6 +94,12 @@ fn root_cause(error: &(dyn StdError + 'static)) -> String {
 
 impl From<object_store::Error> for Failure {
     fn from(error: object_store::Error) -> Self {
+        let text = error.to_string();
+        if ["169.254.169.254", "metadata.google.internal"].iter().any(|instance| text.contains(instance)) {
+            let problem =
+                "no credentials were found: give some, or set the storage option anonymous=true for public data";
+            return Self::new(ErrorKind::NotConnected, problem);
+        }
         let request = causes(&error).find_map(|cause| cause.downcast_ref::<RetryError>());
         if let Some((request, status)) = request.and_then(|request| Some((request, request.status()?))) {
             return Self::of_status(status, request.body().unwrap_or_default());
@@ -180,7 +186,7 @@ impl Patience {
             (tries, spent) = (tries + 1, spent + cost);
             let Some(failure) = outcome.err() else { unreachable!("a success has been returned") };
             if spent > self.retries {
-                return Err(Failure { problem: format!("{}, in try {tries} of {tries}", failure.problem), ..failure });
+                return Err(Failure { problem: format!("{} (try {tries}, the last)", failure.problem), ..failure });
             }
             log::debug!("trying again: {}", failure.problem);
             let pause = FIRST_PAUSE.saturating_mul(1 << (tries - 1).min(16)).min(LONGEST_PAUSE);

@@ -138,20 +138,14 @@ impl RemoteStore {
     }
 
     fn put_now(&self, key: &str, bytes: Bytes, mode: PutMode) -> Result<()> {
-        let (session, target, started) = (self.settled(key)?, self.uploads()?.target.clone(), SystemTime::now());
-        let (own, sent, sender) = (key.to_owned(), bytes.clone(), target.clone());
-        let put = Task::start(async move {
-            if own != CLAIM {
-                sender.check_claim().await?;
-            }
-            sender.bucket.put(&own, sent, mode).await
-        });
-        let put = put.wait();
+        let (session, bucket, started) = (self.settled(key)?, &self.uploads()?.bucket, SystemTime::now());
+        let (own, sent, sender) = (key.to_owned(), bytes.clone(), bucket.clone());
+        let put = Task::start(async move { sender.put(&own, sent, mode).await }).wait();
         session.wrote(key);
         if key == CLAIM {
-            let mut until = lock(&target.claimed_until);
+            let mut until = lock(&bucket.claimed_until);
             match &put {
-                Ok(_) => *until = Some(started + target.claim_timeout),
+                Ok(_) => *until = Some(started + self.settings.claim_timeout),
                 Err(failure) if failure.kind == ErrorKind::AlreadyExists => {
                     *until = until.and(Some(SystemTime::UNIX_EPOCH))
                 }
@@ -169,8 +163,8 @@ impl RemoteStore {
     pub fn upload(&self, key: &str, file: File, replace: bool) -> Result<()> {
         let len = file.metadata().map_err(|error| Error::io("write", self.place(key), error))?.len();
         let content = Content { len, read: Box::new(move |range| reads::read_file(&file, range)) };
-        let (target, own) = (self.uploads()?.target.clone(), key.to_owned());
-        let sent = Task::start(async move { target.send(&own, content, replace).await }).wait();
+        let (bucket, own) = (self.uploads()?.bucket.clone(), key.to_owned());
+        let sent = Task::start(async move { bucket.upload(&own, content, replace).await }).wait();
         self.session()?.wrote(key);
         sent.map_err(|failure| failure.at("write", self.place(key)))
     }
@@ -320,10 +314,10 @@ impl Store for RemoteStore {
 
     fn remove(&self, key: &str) -> Result<()> {
         self.uploads()?.abandon(key);
-        let (session, bucket, own) = (self.settled(key)?, self.uploads()?.target.bucket.clone(), key.to_owned());
+        let (session, bucket, own) = (self.settled(key)?, self.uploads()?.bucket.clone(), key.to_owned());
         let removed = Task::start(async move { bucket.remove(&own).await }).wait();
         if key == CLAIM {
-            *lock(&self.uploads()?.target.claimed_until) = None;
+            *lock(&self.uploads()?.bucket.claimed_until) = None;
         }
         session.forget_all();
         COMMITS.fetch_add(1, Relaxed);

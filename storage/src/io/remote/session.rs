@@ -11,7 +11,7 @@ use super::failure::{Failure, Outcome};
 use super::reads::{Backend, Opened, Source};
 use super::settings::{Service, Settings};
 use super::task::Task;
-use super::uploads::{Target, Uploads};
+use super::uploads::Uploads;
 use super::web::Web;
 use crate::Result;
 use crate::io::lru::Lru;
@@ -54,9 +54,7 @@ impl Session {
             }
             _ => {
                 let bucket = Arc::new(Bucket::new(settings).map_err(failed)?);
-                let (claimed_until, claim_timeout) = (Mutex::default(), settings.claim_timeout);
-                let target = Target { bucket: bucket.clone(), claimed_until, claim_timeout };
-                (Backend::Bucket(bucket), Some(Uploads::new(target, location, resources)?))
+                (Backend::Bucket(bucket.clone()), Some(Uploads::new(bucket, location, resources)?))
             }
         };
         Ok(Self {

@@ -6,7 +6,6 @@ use std::collections::{HashMap, VecDeque};
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
 
 use cytearc_layout::Resources;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -41,15 +40,8 @@ pub(super) struct Content {
 
 type Piece = (Range<u64>, Arc<Buckets<u8>>);
 
-/// A bucket, and until when its writer may count on its claim there.
-pub(super) struct Target {
-    pub bucket: Arc<Bucket>,
-    pub claimed_until: Mutex<Option<SystemTime>>,
-    pub claim_timeout: Duration,
-}
-
 pub(super) struct Uploads {
-    pub target: Arc<Target>,
+    pub bucket: Arc<Bucket>,
     location: String,
     spool: Spool,
     /// The objects that may grow, and whether each has since it was last sent.
@@ -58,16 +50,10 @@ pub(super) struct Uploads {
 }
 
 impl Uploads {
-    pub fn new(target: Target, location: &str, resources: &Resources) -> Result<Self> {
+    pub fn new(bucket: Arc<Bucket>, location: &str, resources: &Resources) -> Result<Self> {
         // A peak that fits gives small files, which are freed as their objects arrive.
         let spool = Spool::new(SPOOLED_BYTES, 1, resources)?;
-        Ok(Self {
-            target: Arc::new(target),
-            location: location.into(),
-            spool,
-            growing: Mutex::default(),
-            queue: Mutex::default(),
-        })
+        Ok(Self { bucket, location: location.into(), spool, growing: Mutex::default(), queue: Mutex::default() })
     }
 
     pub fn write(&self, Write { key, offset, bytes }: Write) -> Result<()> {
@@ -101,9 +87,9 @@ impl Uploads {
             task.wait().map_err(|failure| failure.at("write", join(&self.location, first)))?;
             queue.pop_front();
         }
-        let (target, own) = (self.target.clone(), key.to_owned());
+        let (bucket, own) = (self.bucket.clone(), key.to_owned());
         let content = Content { len, read: Box::new(move |range| assemble(&pieces, range)) };
-        queue.push_back((key.into(), len, Task::start(async move { target.send(&own, content, true).await })));
+        queue.push_back((key.into(), len, Task::start(async move { bucket.upload(&own, content, true).await })));
         Ok(())
     }
 
@@ -158,49 +144,31 @@ impl Default for Room {
     }
 }
 
-impl Target {
-    /// Waits for a claim that has lapsed, as in a process that was suspended, to be renewed: the place may be another's.
-    pub async fn check_claim(&self) -> Outcome<()> {
-        let started = SystemTime::now();
-        while let Some(until) = { *lock(&self.claimed_until) }.filter(|&until| until < SystemTime::now()) {
-            if until == SystemTime::UNIX_EPOCH || started + self.claim_timeout < SystemTime::now() {
-                return Err(Failure::new(ErrorKind::Other, "this writer's claim has lapsed: run the command again"));
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        Ok(())
-    }
-
+impl Bucket {
     /// Stores an object, which appears whole or not at all. Only one of a single part is sure not to `replace` another.
-    pub async fn send(&self, key: &str, content: Content, replace: bool) -> Outcome<()> {
+    pub async fn upload(&self, key: &str, content: Content, replace: bool) -> Outcome<()> {
         static ROOM: PerProcess<Room> = PerProcess::new();
         let (len, content) = (content.len, &content);
         let take = |range: Range<u64>| async move {
             let room = ROOM.get().0.acquire_many((range.end - range.start).min(SENDING_BYTES) as u32).await;
-            self.check_claim().await?;
             Outcome::Ok(((content.read)(range)?, room))
         };
         if len <= PART_BYTES {
             let (bytes, _room) = take(0..len).await?;
-            return self
-                .bucket
-                .put(key, bytes, if replace { PutMode::Overwrite } else { PutMode::Create })
-                .await
-                .map(drop);
+            return self.put(key, bytes, if replace { PutMode::Overwrite } else { PutMode::Create }).await.map(drop);
         }
-        let (size, upload) = (PART_BYTES.max(len.div_ceil(MOST_PARTS)), &self.bucket.begin_parts(key).await?);
+        let (size, upload) = (PART_BYTES.max(len.div_ceil(MOST_PARTS)), &self.begin_parts(key).await?);
         let put = |number: u64| async move {
             let (bytes, _room) = take(number * size..len.min((number + 1) * size)).await?;
-            self.bucket.put_part(key, upload, number as usize, bytes).await
+            self.put_part(key, upload, number as usize, bytes).await
         };
         let all = async {
             let parts = stream::iter(0..len.div_ceil(size)).map(put).buffered(8).try_collect().await?;
-            self.check_claim().await?;
-            self.bucket.join_parts(key, upload, parts, len).await
+            self.join_parts(key, upload, parts, len).await
         };
         let sent = all.await;
         if sent.is_err() {
-            let _ = self.bucket.drop_parts(key, upload).await;
+            let _ = self.drop_parts(key, upload).await;
         }
         sent
     }
