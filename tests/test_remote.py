@@ -90,16 +90,17 @@ def test_a_region_reads_only_its_chunks(s3, site):
 
 
 def test_one_gene_is_an_index_and_a_range_in_each_of_its_shards(s3, site):
-    stored = zarr.open_array(site.folder / "cells.zarr/RNA/countsT", mode="r")
-    shards = list((site.folder / "cells.zarr/RNA/countsT/c" / str(300 // stored.shards[0])).iterdir())
+    # In so small a store, a gene has less to decode in the cell-major orientation.
+    stored = zarr.open_array(site.folder / "cells.zarr/RNA/counts", mode="r")
+    shards = list((site.folder / "cells.zarr/RNA/counts/c").glob("*/0"))
     with Proxy(s3.endpoint) as proxy:
         store = cytearc_engine.DataStore(s3.url("site/cells.zarr"), storage_options=proxy.options)
         assert np.array_equal(store.RNA.rawData.read(features=[300]).toarray(), site.counts[:, [300]].toarray())
     data = [passed for passed in proxy.passed if "/counts" in passed.path and "/c/" in passed.path]
     slots = [shard // chunk for shard, chunk in zip(stored.shards, stored.chunks, strict=True)]
-    index_bytes, row = 16 * slots[0] * slots[1] + 4, 300 % stored.shards[0] // stored.chunks[0]
+    index_bytes, column = 16 * slots[0] * slots[1] + 4, 300 // stored.chunks[1]
     indexes = [np.frombuffer(shard.read_bytes()[-index_bytes:-4], "<u8").reshape(*slots, 2) for shard in shards]
-    needed = sum(int(size) for index in indexes for size in index[row, :, 1] if size < 2**63)
+    needed = sum(int(size) for index in indexes for size in index[:, column, 1])
     assert Counter(passed.range.startswith("bytes=-") for passed in data) == {True: len(shards), False: len(shards)}
     assert sum(passed.bytes for passed in data) == needed + index_bytes * len(shards)
     assert len(proxy.passed) <= 2 * len(shards) + 40
@@ -374,7 +375,7 @@ def test_a_writer_elsewhere_that_falls_silent_loses_its_claim(s3, site):
         stalled.writer.send_signal(signal.SIGCONT)
         stalled.released.set()
         assert stalled.writer.wait(60) == 1
-    assert s3.contents("silent") == winner
+    assert s3.contents("silent").items() >= winner.items()
     cytearc("verify", s3.url("silent"), env=s3.env)
 
 

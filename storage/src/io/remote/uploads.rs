@@ -40,12 +40,19 @@ pub(super) struct Content {
 
 type Piece = (Range<u64>, Arc<Buckets<u8>>);
 
+/// An object that is not known to be complete.
+#[derive(Default)]
+struct Growing {
+    pieces: Vec<Piece>,
+    has_grown: bool,
+    was_sent: bool,
+}
+
 pub(super) struct Uploads {
     pub bucket: Arc<Bucket>,
     location: String,
     spool: Spool,
-    /// The objects that may grow, and whether each has since it was last sent.
-    growing: Mutex<HashMap<String, (Vec<Piece>, bool)>>,
+    growing: Mutex<HashMap<String, Growing>>,
     queue: Mutex<VecDeque<(String, u64, Task<()>)>>,
 }
 
@@ -63,18 +70,20 @@ impl Uploads {
             pieces.push((start..start + piece.len() as u64, Arc::new(kept)));
         }
         let mut growing = lock(&self.growing);
-        let (all, has_grown) = growing.entry(key).or_default();
-        all.extend(pieces);
-        *has_grown = true;
+        let object = growing.entry(key).or_default();
+        object.pieces.extend(pieces);
+        object.has_grown = true;
         Ok(())
     }
 
     pub fn complete(&self, key: &str) -> Result<()> {
-        let pieces = lock(&self.growing).remove(key).filter(|(_, has_grown)| *has_grown);
-        pieces.map_or(Ok(()), |(pieces, _)| self.enqueue(key, pieces))
+        let object = lock(&self.growing).remove(key).filter(|object| object.has_grown);
+        object.map_or(Ok(()), |object| self.enqueue(key, object.pieces, object.was_sent))
     }
 
-    fn enqueue(&self, key: &str, pieces: Vec<Piece>) -> Result<()> {
+    fn enqueue(&self, key: &str, pieces: Vec<Piece>, was_sent: bool) -> Result<()> {
+        // A claimed place starts empty. So a request that outlives its claim cannot replace the next writer's object.
+        let replace = was_sent || lock(&self.bucket.claimed_until).is_none();
         let len = pieces.iter().map(|(range, _)| range.end).max().unwrap_or(0);
         let mut queue = lock(&self.queue);
         // A failed upload stays in the queue, so that every later flush fails too.
@@ -89,17 +98,19 @@ impl Uploads {
         }
         let (bucket, own) = (self.bucket.clone(), key.to_owned());
         let content = Content { len, read: Box::new(move |range| assemble(&pieces, range)) };
-        queue.push_back((key.into(), len, Task::start(async move { bucket.upload(&own, content, true).await })));
+        queue.push_back((key.into(), len, Task::start(async move { bucket.upload(&own, content, replace).await })));
         Ok(())
     }
 
     /// Sends what has been written at or under `folder`, and waits for it to arrive.
     pub fn flush(&self, folder: &str) -> Result<()> {
         let mut grown = Vec::new();
-        for (key, (pieces, has_grown)) in lock(&self.growing).iter_mut().filter(|(key, _)| is_under(key, folder)) {
-            grown.extend(std::mem::take(has_grown).then(|| (key.clone(), pieces.clone())));
+        for (key, object) in lock(&self.growing).iter_mut().filter(|(key, _)| is_under(key, folder)) {
+            if std::mem::take(&mut object.has_grown) {
+                grown.push((key.clone(), object.pieces.clone(), std::mem::replace(&mut object.was_sent, true)));
+            }
         }
-        grown.into_iter().try_for_each(|(key, pieces)| self.enqueue(&key, pieces))?;
+        grown.into_iter().try_for_each(|(key, pieces, was_sent)| self.enqueue(&key, pieces, was_sent))?;
         let failed = |key: &str, failure: Failure| failure.at("write", join(&self.location, key));
         self.queued(folder).into_iter().try_for_each(|(key, task)| task.wait().map_err(|failure| failed(&key, failure)))
     }
