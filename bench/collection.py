@@ -14,7 +14,7 @@ from measure import Cost, megabytes, ours, peer, publish
 
 def digest(collection: Path) -> object:
     """For each cell by name, its label and a sum that changes with any of its entries."""
-    found = {}
+    found: dict[str, object] = {}
     for _, group in zarr.open_group(collection, mode="r").groups():
         obs: Any = anndata.io.read_elem(group["obs"])
         counts: Any = anndata.io.sparse_dataset(group["X"])

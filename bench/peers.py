@@ -287,6 +287,19 @@ def our_collection(source: str, collection: str, how: str) -> Job:
     return lambda: DatasetCollection(collection, mem_budget="512M").add_adatas([source], load_adata=load)
 
 
+def our_counts(call: str, source: str, store: str, out: str) -> Job:
+    import importlib
+
+    from cytearc_engine import DataStore
+    from python_counts import BUDGET, CALLS
+
+    # The package imports these on first use.
+    for module in ["anndata", "pandas", "scipy.sparse"]:
+        importlib.import_module(module)
+    results = out if call == "pipeline" else None
+    return lambda: CALLS[call](source, DataStore(store, mem_budget=BUDGET, results=results), out)
+
+
 if __name__ == "__main__":
     job = globals()[sys.argv[1]](*sys.argv[2:])
     start = time.perf_counter()

@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 import pipeline
 import popgen
+import python_counts
 import python_popgen
 import remote
 import reshape
@@ -171,6 +172,7 @@ RACES = {
     "vcf": race_vcf,
     "windows": race_windows,
     **popgen.RACES,
+    "python-counts": python_counts.race,
     "python-popgen": python_popgen.race,
     "dask": cluster.race,
     "remote": remote.race,

@@ -195,3 +195,21 @@ def test_a_store_outlives_its_process_and_working_folder(cells, store, tmp_path,
     near = engine.DataStore("cells.zarr")
     monkeypatch.chdir("/")
     same(pickle.loads(pickle.dumps(near)).RNA.counts[:9], cells.X[:9])
+
+
+def test_an_object_imports_as_its_file_does(cells, store, tmp_path):
+    other = cells.copy()
+    other.raw = cells
+    other = other[:, :50].copy()
+    other.layers["counts"], other.X = other.X.toarray(), other.X.log1p()
+    found = engine.import_counts(other, tmp_path / "raw.zarr", matrix="raw")
+    same(found.RNA.counts[:], cells.X)
+    pd.testing.assert_frame_equal(found.cells.to_pandas_dataframe(), store.cells.to_pandas_dataframe())
+    pd.testing.assert_frame_equal(found.RNA.feats.to_pandas_dataframe(), store.RNA.feats.to_pandas_dataframe())
+    same(engine.import_counts(other, tmp_path / "layer.zarr", matrix="layers/counts").RNA.counts[:], cells.X[:, :50])
+    with pytest.raises(ValueError, match="no matrix 'counts': choose from X, layers/counts"):
+        engine.import_counts(other, tmp_path / "none.zarr", matrix="counts")
+    bare = engine.SparseToZarr(
+        cells.X, tmp_path / "bare.zarr", cells.obs_names, range(90), feature_names=cells.var_names
+    )
+    same(bare.dump().RNA.counts[:, "G7"], cells.X[:, 7])

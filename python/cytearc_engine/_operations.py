@@ -1,13 +1,17 @@
 """Making, checking and describing stores."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from . import _native
 from ._limits import LimitOptions, Limits, Location
 from ._options import Output, OutputOptions, absolute, listed
 from ._store import DataStore
+
+if TYPE_CHECKING:
+    import anndata
 
 
 def _location(store: Location | DataStore) -> str:
@@ -20,7 +24,7 @@ def _limits(stores: Iterable[Location | DataStore], given: LimitOptions) -> Limi
 
 
 def import_counts(
-    source: Location,
+    source: "Location | anndata.AnnData",
     zarr_loc: Location,
     *,
     matrix: str | None = None,
@@ -30,14 +34,20 @@ def import_counts(
     feature_names: str | None = None,
     **options: Unpack[OutputOptions],
 ) -> DataStore:
-    """Imports AnnData, 10x HDF5, Matrix Market, loom, CSV or TSV to a new store, and opens it.
+    """Imports AnnData, 10x HDF5, Matrix Market, loom, CSV, TSV or an AnnData object to a new store, and opens it.
 
-    `matrix` is "X", "raw" or "layers/NAME", by default the one that holds counts. `rows` says what the rows of a text
-    matrix are. `assay` puts all features in one assay of that name, and `feature_names` is the column of their names.
+    `matrix` is "X", "raw" or "layers/NAME": by default the one that holds counts in a file, and X of an object. `rows`
+    says what the rows of a text matrix are. `assay` puts all features in one assay of that name, and `feature_names` is
+    the column of their names.
     """
     output, limits = Output.split(options)
     what = {"matrix": matrix, "genome": genome, "rows": rows, "assay": assay, "feature_names": feature_names}
-    _native.import_counts(absolute(source), absolute(zarr_loc), what, output, Limits.of(**limits))
+    if isinstance(source, str | os.PathLike):
+        _native.import_counts(absolute(source), absolute(zarr_loc), what, output, Limits.of(**limits))
+    else:
+        from ._given import Given
+
+        _native.import_anndata(Given.of(source, "the object"), absolute(zarr_loc), what, output, Limits.of(**limits))
     return DataStore(zarr_loc, zarrProfile=options.get("profile"), **limits)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Unpack
 
 from ._assay import Assay
@@ -81,6 +82,29 @@ class H5adToZarr(_Writer):
 
 
 CSVtoZarr = H5adToZarr
+
+
+class SparseToZarr(_Writer):
+    """Imports a SciPy matrix of cells by features as one assay."""
+
+    def __init__(
+        self,
+        csr_mat: Any,
+        zarr_loc: Location,
+        cell_ids: Sequence[str],
+        feature_ids: Sequence[str],
+        assay_name: str | None = None,
+        *,
+        feature_names: Sequence[str] | None = None,
+        **options: Unpack[OutputOptions],
+    ) -> None:
+        import pandas as pd
+
+        names = {} if feature_names is None else {"gene_symbols": [str(name) for name in feature_names]}
+        tables = {"obs": pd.DataFrame(index=cell_ids), "var": pd.DataFrame(names, index=feature_ids)}
+        others: dict[str, Any] = {part: {} for part in ("layers", "obsm", "obsp", "varm", "varp", "uns")}
+        source = SimpleNamespace(X=csr_mat, raw=None, **tables, **others)
+        self._write = partial(import_counts, source, zarr_loc, assay=assay_name or "RNA", **options)
 
 
 class SubsetZarr(_Writer):

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use cytearc_convert::counts::{ImportOptions, import};
+use cytearc_convert::counts::{ImportOptions, import, import_given};
 use cytearc_storage::Result;
 use cytearc_storage::counts::WriteOptions;
 use pyo3::prelude::*;
 
 use crate::call::Limits;
+use crate::given::GivenAnnData;
 use crate::options::{Output, parsed};
 
 #[derive(FromPyObject)]
@@ -48,6 +49,19 @@ fn import_counts(
     limits.run(py, |context| import(&source, &target, &what.options(output)?, context).map(drop))
 }
 
+#[pyfunction]
+fn import_anndata(
+    py: Python<'_>,
+    source: GivenAnnData,
+    target: PathBuf,
+    what: Importing,
+    output: Output,
+    limits: Limits,
+) -> PyResult<()> {
+    let given = source.into_given(py)?;
+    limits.run(py, |context| import_given(given, &target, &what.options(output)?, context).map(drop))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    crate::functions!(module: import_counts)
+    crate::functions!(module: import_counts, import_anndata)
 }

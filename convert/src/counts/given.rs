@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use cytearc_storage::counts::{RowSource, Written};
 use cytearc_storage::table::ColumnSource;
-use cytearc_storage::{Context, Draft, Result, Values};
+use cytearc_storage::{Context, Draft, Error, Result, Values, choices};
 
 use super::embeddings::Embedding;
 use super::{Format, ImportOptions, Matrix, Source, anndata, dataframe};
@@ -97,7 +97,7 @@ impl Given {
     }
 }
 
-/// Like [`import`](super::import), for the `X` of an AnnData that is already open.
+/// Like [`import`](super::import), for an AnnData that is already open. Its matrix is `X`, unless `options` name another.
 pub fn import_given(
     given: Given,
     output: &Path,
@@ -107,9 +107,18 @@ pub fn import_given(
     for input in given.files() {
         crate::refuse_input_inside(input, output).and_then(|()| crate::refuse_same(input, output))?;
     }
+    let Given { name, obs, var, raw_var, mut matrices, arrays, frames, mut left_out } = given;
+    let asked = options.matrix.as_deref().unwrap_or("X");
+    let (path, var) = match raw_var {
+        Some(raw_var) if ["raw", "raw/X"].contains(&asked) => ("raw/X", raw_var),
+        _ => (asked, var),
+    };
+    let Some(at) = matrices.iter().position(|(own, _)| own == path) else {
+        let others = choices(matrices.iter().map(|(own, _)| own));
+        return Err(Error::invalid(name, format!("it has no matrix '{asked}': choose from {others}")));
+    };
     let draft = Draft::create(output, options.overwrite, context)?;
-    let Given { obs, var, mut matrices, arrays, frames, mut left_out, .. } = given;
-    let matrix = match matrices.remove(0).1 {
+    let matrix = match matrices.remove(at).1 {
         GivenMatrix::Rows { rows, .. } => Matrix::of_cells(rows),
         GivenMatrix::Stored { file, path } => anndata::matrix(&*Format::tree(&file, context)?, &path, context)?,
     };

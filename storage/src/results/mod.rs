@@ -134,6 +134,7 @@ impl Results {
                 claimed => return claimed.map(Some),
             }
             waits += 1;
+            self.context.progress.advance(0);
             std::thread::sleep(Duration::from_millis(20));
         }
     }
