@@ -84,6 +84,8 @@ REDUCERS = {
     "thinned ld": ("pairing sites", lambda calls: calls.ld_decay([0, 10**6], "C", thin=50, max_sites=100)),
     "grm": ("relating samples", popgen.relatedness.grm),
     "ibs": ("relating samples", lambda calls: popgen.relatedness.ibs(calls, block_size=5)),
+    # With few samples it is cut by variants too.
+    "ibs by variants": ("relating samples", lambda calls: popgen.relatedness.ibs(calls, "A", min_maf=0.05)),
     "scan": ("scanning", lambda calls: vars(popgen.genome_scan(calls, window_sizes=[4_000], project=10, probes=3))),
 }
 

@@ -41,13 +41,7 @@ impl Pass<'_> {
         mut merge: impl FnMut(R::Part) -> Result<()> + Send,
     ) -> Result<()> {
         let Some((crew, cohort)) = self.cohort.crew(context)? else { return self.run(held, context, finish, merge) };
-        // Shares are cut between chunks, with about as many of the wanted chunks in each.
-        let height = self.cohort.vcz.calls()?.spec().chunks[0];
-        let mut chunks: Vec<_> =
-            self.rows.iter().flat_map(|rows| rows.start / height..rows.end.div_ceil(height)).collect();
-        chunks.dedup();
-        let shares = crew.shares(chunks.len(), 1, self.part_bytes(self.cohort.variants()));
-        let tasks = shares.into_iter().map(|own| chunks[own.start] * height..(chunks[own.end - 1] + 1) * height);
+        let tasks = self.shares(crew.tasks(self.part_bytes(self.cohort.variants())))?;
         let mut left_out = LeftOut::default();
         crew.run(self.purpose, &Bands(cohort, recipe.clone()), tasks, |(parts, own)| {
             left_out.add(own);
@@ -55,6 +49,19 @@ impl Pass<'_> {
         })?;
         self.report(left_out);
         self.cohort.vcz.calls()?.check_unchanged()
+    }
+
+    /// Up to `count` ranges of the store's rows, cut between chunks, with about as many of the wanted chunks in each.
+    pub fn shares(&self, count: usize) -> Result<Vec<Range<usize>>> {
+        let height = self.cohort.vcz.calls()?.spec().chunks[0];
+        let mut chunks: Vec<_> =
+            self.rows.iter().flat_map(|rows| rows.start / height..rows.end.div_ceil(height)).collect();
+        chunks.dedup();
+        let count = count.min(chunks.len()).max(1);
+        let start =
+            |share: usize| chunks.get(share * chunks.len() / count).or(chunks.last()).map_or(0, |at| at * height);
+        let end = |share: usize| if share + 1 < count { start(share + 1) } else { start(count) + height };
+        Ok((0..count).map(|share| start(share)..end(share)).collect())
     }
 
     /// A worker's side of [`spread`](Self::spread).

@@ -128,12 +128,15 @@ impl<'a, M: Measure> PairSums<'a, M> {
         self.add_rare().and_then(|()| self.add_common())
     }
 
+    /// The sum of one of its rows with a column up to the diagonal.
+    #[inline]
+    pub fn sum(&self, row: usize, column: usize) -> M::Cell {
+        self.cells[row - self.first][column] + (self.constant + self.edges[row] + self.edges[column])
+    }
+
     /// The measure of each of `rows` with each of `columns`, in C order. The later of each two must be among its rows.
     pub fn values(&self, rows: Range<usize>, columns: Range<usize>) -> Vec<f64> {
-        let value = |row: usize, column: usize| {
-            let shared = self.constant + self.edges[row] + self.edges[column];
-            M::value(self.cells[row - self.first][column] + shared, self.sites, row == column)
-        };
+        let value = |row: usize, column: usize| M::value(self.sum(row, column), self.sites, row == column);
         let mut values = vec![0.0; rows.len() * columns.len()];
         for (values, row) in values.chunks_mut(columns.len()).zip(rows.clone()) {
             values.iter_mut().zip(columns.start..row + 1).for_each(|(own, column)| *own = value(row, column));

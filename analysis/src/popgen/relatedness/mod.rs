@@ -1,16 +1,17 @@
 //! Identity by state and the genetic relationship matrix.
 
+mod spread;
+
 use std::ops::Range;
 
 use cytearc_compute::HaplotypeSet;
 use cytearc_compute::pairs::{Covariance, Dosages, Genotypes, Measure, Multiplier, PairSums, Sharing};
-use cytearc_storage::cluster::{Answer, Crew, Job, Request};
 use cytearc_storage::layout::OverBudget;
 use cytearc_storage::parallel::Workers;
 use cytearc_storage::{Context, Result};
 use serde::{Deserialize, Serialize};
+pub(super) use spread::answer;
 
-use super::cohort::SentCohort;
 use super::pass::{Band, Needs, Pass};
 use super::picking::{check_frequency, is_rare};
 use super::{Cohort, Skip, Tally};
@@ -60,87 +61,40 @@ impl Relatedness {
         } else if cohort.variants() > MAX_SITES {
             return Err(cohort.invalid(format!("its variants pass the limit of {MAX_SITES}: choose a region")));
         }
-        let tally = match cohort.crew(context)? {
-            Some((crew, sent)) => Blocks(sent, self, options).spread(cohort, samples.len(), &crew, sink),
-            None => self.rows(cohort, 0..samples.len(), options, context, sink),
+        let tally = match (cohort.crew(context)?, self) {
+            (Some(crew), _) => spread::run(self, cohort, options, crew, sink),
+            (None, Self::Ibs) => run::<Sharing>(cohort, options, context, sink),
+            (None, Self::Grm) => run::<Covariance>(cohort, options, context, sink),
         }?;
         log::info!("the matrix of {} samples is over {tally}", samples.len());
         Ok(tally)
     }
-
-    /// Like [`run`](Self::run), for some rows of the lower triangle.
-    fn rows(
-        self,
-        cohort: &Cohort,
-        rows: Range<usize>,
-        options: RelatednessOptions,
-        context: &Context,
-        sink: impl FnMut(Range<usize>, Range<usize>, &[f64]) -> Result<()> + Send,
-    ) -> Result<Tally> {
-        match self {
-            Self::Ibs => run::<Sharing>(cohort, rows, options, context, sink),
-            Self::Grm => run::<Covariance>(cohort, rows, options, context, sink),
-        }
-    }
-}
-
-/// A matrix on a cluster. Each task reads all the calls for its own rows, as a sum of floats cannot be split by sites.
-#[derive(Serialize, Deserialize)]
-struct Blocks(SentCohort, Relatedness, RelatednessOptions);
-
-impl Job for Blocks {
-    type Task = Range<usize>;
-    /// Some rows at a time, with their values up to the column of the last.
-    type Output = (Vec<(Range<usize>, Vec<f64>)>, Tally);
-}
-
-impl Blocks {
-    fn spread(
-        &self,
-        cohort: &Cohort,
-        samples: usize,
-        crew: &Crew,
-        mut sink: impl FnMut(Range<usize>, Range<usize>, &[f64]) -> Result<()> + Send,
-    ) -> Result<Tally> {
-        // As few tasks as keep all workers busy, with equal parts of the triangle.
-        let tasks = ((4 * samples * samples) as u64).div_ceil(crew.output_bytes).next_multiple_of(crew.slots as u64);
-        let cut = |task: u64| (samples as f64 * (task as f64 / tasks as f64).sqrt()) as usize;
-        let tasks = (0..tasks).map(|task| cut(task)..cut(task + 1)).filter(|rows| !rows.is_empty());
-        let (is_full, mut tally) = (self.2.full, Tally::default());
-        crew.run("relating samples", self, tasks, |(tiles, own)| {
-            tally = own;
-            tiles.into_iter().try_for_each(|(rows, values)| {
-                sink(rows.clone(), 0..rows.end, &values)?;
-                if !is_full || rows.start == 0 {
-                    return Ok(());
-                }
-                let column = |column: usize| values[column..].iter().step_by(rows.end).copied();
-                sink(0..rows.start, rows.clone(), &Vec::from_iter((0..rows.start).flat_map(column)))
-            })
-        })?;
-        cohort.vcz.calls()?.check_unchanged().map(|()| tally)
-    }
-}
-
-pub(super) fn answer(request: &Request, context: &Context) -> Answer {
-    request.answer(|Blocks(cohort, measure, options), rows: Range<usize>| {
-        let (options, mut tiles) = (RelatednessOptions { full: false, ..options }, Vec::new());
-        let context = context.holding(2 * 4 * (rows.len() * (rows.start + rows.end)) as u64);
-        let keep = |rows, _, values: &[f64]| {
-            tiles.push((rows, values.to_vec()));
-            Ok(())
-        };
-        let tally = cohort.open(&context, |cohort| measure.rows(cohort, rows, options, &context, keep))?;
-        Ok((tiles, tally))
-    })
 }
 
 fn run<M: Measure>(
     cohort: &Cohort,
-    wanted: Range<usize>,
-    RelatednessOptions { min_maf, block_size, full }: RelatednessOptions,
+    options: RelatednessOptions,
     context: &Context,
     mut sink: impl FnMut(Range<usize>, Range<usize>, &[f64]) -> Result<()> + Send,
+) -> Result<Tally> {
+    sum::<M>(cohort, 0..cohort.samples().len(), None, options, context, |sums, rows, tally| {
+        require_sites(cohort, tally).and_then(|()| emit(sums, rows, options.full, context.resources.threads, &mut sink))
+    })
+}
+
+fn require_sites(cohort: &Cohort, tally: &Tally) -> Result<()> {
+    let problem = format!("the matrix would be over {tally}: choose other regions or samples, or lower --min-maf");
+    if tally.used == 0 { Err(cohort.invalid(problem)) } else { Ok(()) }
+}
+
+/// Sums the `wanted` rows of the triangle over all sites or a `share` of the store's rows, a block at a time.
+fn sum<M: Measure>(
+    cohort: &Cohort,
+    wanted: Range<usize>,
+    share: Option<Range<usize>>,
+    RelatednessOptions { min_maf, block_size, .. }: RelatednessOptions,
+    context: &Context,
+    mut take: impl FnMut(&PairSums<M>, Range<usize>, &Tally) -> Result<()>,
 ) -> Result<Tally> {
     let (set, threads, mut needs) =
         (HaplotypeSet::first(&cohort.samples(), None), context.resources.threads, Needs::default());
@@ -148,6 +102,7 @@ fn run<M: Measure>(
     needs.gather(&set);
     needs.bytes.1 = 64 + (8 * set.words()).max(4 * samples / M::RARITY as usize) as u64;
     let mut pass = Pass::new(cohort, needs, "relating samples")?;
+    share.into_iter().for_each(|share| pass.narrow(&[share]));
     let multiplier = Multiplier::new((cohort.variants() * set.len()) as u64, context)?;
 
     let tile = TILE_VALUES.max(TILE_ROWS * samples);
@@ -189,12 +144,7 @@ fn run<M: Measure>(
             },
         )?;
         sums.finish()?;
-        if tally.used == 0 {
-            return Err(cohort.invalid(format!(
-                "the matrix would be over {tally}: choose other regions or samples, or lower --min-maf"
-            )));
-        }
-        emit(&sums, start..end, full, threads, &mut sink)?;
+        take(&sums, start..end, &tally)?;
         start = end;
     }
     Ok(tally)
