@@ -1,5 +1,7 @@
 //! Whether a scan runs on the GPU, and with what batches.
 
+use std::sync::OnceLock;
+
 use cytearc_storage::layout::{ByteSize, from_environment, parse_count};
 use cytearc_storage::{Context, Device, Error, Result};
 
@@ -36,14 +38,8 @@ pub(crate) fn choose<K: GpuKernel>(scan: &Scan<K>, context: &Context) -> Result<
     let (array, purpose) = (scan.array, scan.purpose);
     let card_decodes = array.encoding().is_some_and(|encoding| codec_for(stream_of(encoding), encoding).is_some());
     let against = || {
-        Ok(match from_environment("CYTEARC_GPU_FROM", parse_count)? {
-            None => Some("no measurement has shown where the GPU is faster, and CYTEARC_GPU_FROM is not set".into()),
-            Some(_) if !card_decodes => Some("it would have to decode the chunks for the GPU anyway".into()),
-            Some(least) if scan.elements() < least => {
-                Some(format!("{} elements are fewer than CYTEARC_GPU_FROM", scan.elements()))
-            }
-            Some(_) => None,
-        })
+        let is_pointless = (!card_decodes).then(|| "it would have to decode the chunks for the GPU anyway".into());
+        Ok(is_too_small(scan.elements(), "CYTEARC_GPU_FROM")?.or(is_pointless))
     };
     let plan = decide(purpose, context, against, || {
         let plan = Plan::new(scan, context)?;
@@ -56,6 +52,19 @@ pub(crate) fn choose<K: GpuKernel>(scan: &Scan<K>, context: &Context) -> Result<
         );
     }
     Ok(plan)
+}
+
+/// Why `auto` leaves a job of this `size` to the CPU, unless the environment's `variable` says that it is large enough.
+pub(super) fn is_too_small(size: u64, variable: &str) -> Result<Option<String>> {
+    Ok(match from_environment(variable, parse_count)? {
+        None => Some(format!("no measurement has shown where the GPU is faster, and {variable} is not set")),
+        Some(least) => (size < least).then(|| format!("{size} elements are fewer than {variable}")),
+    })
+}
+
+/// Runs `check` unless it has `passed` before.
+pub(super) fn check_once(passed: &OnceLock<()>, check: impl FnOnce() -> Result<()>) -> Result<()> {
+    passed.get().map_or_else(|| check().map(|()| *passed.get_or_init(|| ())), |()| Ok(()))
 }
 
 /// Calls `start` if a job is to run on the GPU. `against` gives the reason, if there is one, why `auto` should not try.

@@ -5,11 +5,10 @@ use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
 use cytearc_codecs::simd::chosen;
-use cytearc_storage::layout::{from_environment, parse_count};
 use cytearc_storage::{Context, Result};
 
 use super::buffers::{Buffer, Buffers};
-use super::plan::decide;
+use super::plan::{check_once, decide, is_too_small};
 use super::{Gpu, Program, Timing, failure, program};
 use crate::Calls;
 use crate::pairs::{Across, Covariance, Dosages, Measure, Multiplier, PairSums, STRIP, Scores, Sharing, Strip, Tile};
@@ -47,17 +46,10 @@ impl CardProducts {
 
     /// One for a job on about this many `alleles`, or `None` if that is to run on the CPU.
     pub fn choose(alleles: u64, context: &Context) -> Result<Option<Self>> {
-        let against = || {
-            Ok(match from_environment("CYTEARC_GPU_PAIRS_FROM", parse_count)? {
-                None => Some("CYTEARC_GPU_PAIRS_FROM is not set".into()),
-                Some(least) => (alleles < least).then(|| "CYTEARC_GPU_PAIRS_FROM is more".into()),
-            })
-        };
+        let against = || is_too_small(alleles, "CYTEARC_GPU_PAIRS_FROM");
         decide("multiplying pairs", context, against, || {
             static PASSED: OnceLock<()> = OnceLock::new();
-            if PASSED.get().is_none() {
-                check(0).map(|()| PASSED.get_or_init(|| ()))?;
-            }
+            check_once(&PASSED, || check(0))?;
             Self::new()
         })
     }

@@ -4,12 +4,11 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
-use cytearc_storage::layout::{from_environment, parse_count};
 use cytearc_storage::{Context, Device, Result};
 use fastrand::Rng;
 
 use super::buffers::{Buffer, Buffers};
-use super::plan::decide;
+use super::plan::{check_once, decide, is_too_small};
 use super::{Gpu, Program, Timing, failure, program};
 use crate::graph::search::{GROUP, Group};
 use crate::graph::team::Team;
@@ -51,18 +50,10 @@ impl<'a> Proposer<'a> {
     /// One that keeps `keep` candidates, or `None` if the search is to run on the CPU.
     /// `context` holds what the search would on the CPU.
     pub fn choose(index: &'a Index, keep: usize, team: Team, context: &Context) -> Result<Option<Self>> {
-        let against = || {
-            Ok(match from_environment("CYTEARC_GPU_POINTS_FROM", parse_count)? {
-                None => Some("CYTEARC_GPU_POINTS_FROM is not set".into()),
-                Some(least) if (index.points.len() as u64) < least => Some("CYTEARC_GPU_POINTS_FROM is more".into()),
-                Some(_) => None,
-            })
-        };
+        let against = || is_too_small(index.points.len() as u64, "CYTEARC_GPU_POINTS_FROM");
         decide("finding neighbours", context, against, || {
             static PASSED: OnceLock<()> = OnceLock::new();
-            if PASSED.get().is_none() {
-                check(0, team, context).map(|()| PASSED.get_or_init(|| ()))?;
-            }
+            check_once(&PASSED, || check(0, team, context))?;
             Self::new(index, keep, BATCH, context)
         })
     }
