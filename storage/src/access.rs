@@ -11,7 +11,7 @@ const GROUP: u32 = 0o070;
 const OTHERS: u32 = 0o007;
 
 /// Gives the file or store at `new` the mode and the group of the one at `old`, which it will replace.
-pub fn keep_access(old: &Path, new: &Path) -> io::Result<()> {
+pub(crate) fn keep_access(old: &Path, new: &Path) -> io::Result<()> {
     // Only its members may give a file to a group, and `mode_for` allows for that.
     let _ = chown(new, None, Some(fs::metadata(old)?.gid()));
     set_mode(new, mode_for(old, new)?)

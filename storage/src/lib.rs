@@ -64,7 +64,6 @@ pub mod vcz;
 mod verify;
 pub mod zarr;
 
-pub use access::keep_access;
 pub use context::{Context, Device, Progress};
 pub use cytearc_codecs as codecs;
 pub use cytearc_layout::{self as layout, DataType, Policy, Profile};

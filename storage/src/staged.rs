@@ -5,10 +5,10 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::access::limit_access;
+use crate::access::{keep_access, limit_access};
 use crate::draft::{Claim, STAGED, cannot_replace, exchange};
 use crate::io::{Upload, is_remote, local_path, sync};
-use crate::{Context, Error, Result, keep_access};
+use crate::{Context, Error, Result};
 
 /// The claim on an output that is not a store of its own, for which there is [`Draft`](crate::Draft).
 ///
@@ -18,7 +18,7 @@ pub struct Staged {
     target: PathBuf,
     overwrite: bool,
     /// The way to a remote target.
-    upload: Option<Upload>,
+    upload: Option<Box<Upload>>,
 }
 
 impl Staged {
@@ -32,7 +32,7 @@ impl Staged {
             let folder = folder.map_err(|error| Error::io("create a folder in", upload.tmp_dir.display(), error))?;
             let claim = Claim::owning(&folder.keep(), target)?;
             claim.note(STAGED).map_err(|error| Error::io("write", target.display(), error))?;
-            return Ok(Self { claim, target: target.into(), overwrite, upload: Some(upload) });
+            return Ok(Self { claim, target: target.into(), overwrite, upload: Some(Box::new(upload)) });
         }
         let shown = local_path(target)?;
         if !overwrite && shown.symlink_metadata().is_ok() {
@@ -49,12 +49,23 @@ impl Staged {
         self.claim.folder.join(STAGED)
     }
 
+    /// The folder that holds [`path`](Self::path), on the disk that it is made on.
+    pub fn folder(&self) -> &Path {
+        &self.claim.folder
+    }
+
+    /// Gives what is at [`path`](Self::path) the mode and the group of what it will replace.
+    pub fn keep_access(&self) -> Result<()> {
+        let kept = if self.target.exists() { keep_access(&self.target, &self.path()) } else { Ok(()) };
+        kept.map_err(|error| Error::io("set the mode of", self.target.display(), error))
+    }
+
     /// Closes what is at [`path`](Self::path) to whoever may not open `source`, or what it will replace.
     pub fn limit_access_to(&self, source: &Path) -> Result<()> {
-        let kept = if self.target.exists() { keep_access(&self.target, &self.path()) } else { Ok(()) };
+        self.keep_access()?;
         let source = (!is_remote(source)).then(|| local_path(source)).transpose()?;
-        kept.and_then(|()| source.map_or(Ok(()), |source| limit_access(source, &self.path())))
-            .map_err(|error| Error::io("set the mode of", self.target.display(), error))
+        let limited = source.map_or(Ok(()), |source| limit_access(source, &self.path()));
+        limited.map_err(|error| Error::io("set the mode of", self.target.display(), error))
     }
 
     /// Moves `made`, which is at or under [`path`](Self::path) and has been flushed, into place.

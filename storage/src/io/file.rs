@@ -225,8 +225,7 @@ impl Upload {
         if !self.overwrite && store.open(&self.name)?.is_some() { Err(Error::Exists { place }) } else { Ok(()) }
     }
 
-    /// Sends the file, which appears whole or not at all.
-    pub fn send(&self, file: File) -> Result<()> {
+    fn send(&self, file: File) -> Result<()> {
         self.check_free()?;
         self.store.upload(&self.name, file, self.overwrite)
     }
