@@ -12,6 +12,8 @@ import numpy as np
 from measure import PROGRAMS, ROOT, evict, megabytes, ours, publish, run
 
 BATCH, WINDOW, EPOCHS = 4096, 8192, 5
+# After this, no further epoch of a kind is begun.
+PATIENCE_SECONDS = 8
 HEADER = ["`chunk_size`", "Loader", "Source", "Warm: cells/s", "Speed", "Cold: cells/s", "Speed", "Peak memory"]
 
 
@@ -61,7 +63,12 @@ def time_epochs(side: str, source: Path, chunk_size: int) -> dict[str, Any]:
 
     status = Path("/proc/self/status")
     Path("/proc/self/clear_refs").write_text("5")
-    warm, cold = (statistics.median(rate(cold) for _ in range(count)) for cold, count in [(False, EPOCHS), (True, 3)])
+
+    def median(cold: bool, count: int) -> float:
+        end = time.perf_counter() + PATIENCE_SECONDS
+        return statistics.median(rate(cold) for at in range(count) if at == 0 or time.perf_counter() < end)
+
+    warm, cold = median(False, EPOCHS), median(True, 3)
     return {"warm": warm, "cold": cold, "totals": totals, "peak": int(status.read_text().split("VmHWM:")[1].split()[0])}
 
 

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import signal
 import tarfile
 from pathlib import Path
 
@@ -9,6 +10,12 @@ from cohorts import cohort, gappy, humans, mosquitoes, simulated  # noqa: F401
 from runs import Both, PeerRun, pipeline, planted_counts
 from servers import S3
 from support import convert
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background jobs ignore Ctrl-C, and so would the tests' children."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

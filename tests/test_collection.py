@@ -185,8 +185,8 @@ def test_columns_that_differ_between_inputs(tmp_path, out):
         ((np.float32(255), np.int64(1)), "uint8"),
         ((np.float32(70_000), np.uint8(1)), "uint32"),
         ((np.int8(-1), np.uint16(300)), "int32"),
-        ((np.float32(0.1), np.uint16(300)), "float32"),
-        ((np.float32(0.1), np.int32(2**24 + 1)), "float64"),
+        ((np.float32(0.1), np.float64(300.5)), "float32"),
+        ((np.float32(0.1), np.float64(2**24 + 0.5)), "float64"),
     ],
 )
 def test_no_value_is_changed_by_the_type(tmp_path, out, values, stored):

@@ -198,4 +198,5 @@ def test_an_embedding_shows_each_cell_at_its_place_in_its_colour(store, run, tmp
     }
     assert [named[tuple(colour)] for colour in own.get_facecolors()] == list(run.cells.fetch("type")[cells])
     drawn.save(tmp_path / "umap.png")
+    matplotlib.pyplot.close(drawn.figure)
     assert run.to_html(tmp_path / "run.html") == (tmp_path / "run.html").read_text()

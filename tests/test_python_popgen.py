@@ -66,7 +66,7 @@ def test_the_streaming_workflow_agrees_with_scikit_allel(simulated, streaming):
     region, subsample = (20_000, 40_000), list(stream.sample_sets["A"][:10])
     part = stream.materialize(region=region, sample_subset=subsample)
     expected = simulated.haplotypes("A", 10)[(positions >= 20_000) & (positions < 40_000)]
-    assert_array_equal(part.haplotypes, expected)
+    assert_array_equal(part.haplotypes.T, expected)
     assert_allclose(part.pairwise_r2(), squared_correlations(expected), atol=1e-12)
     assert_allclose(selection.garud_h(part), allel.garud_h(expected))
 
@@ -104,7 +104,7 @@ def test_windows_and_regions_are_half_open(tmp_path):
 
     (tmp_path / "mask.bed").write_text("c0\t8\t12\n")
     masked = opened(cohort, accessible_bed=tmp_path / "mask.bed")
-    assert masked.shape == masked.haplotypes.shape == (2, 4)
+    assert masked.shape == masked.haplotypes.shape == (4, 2)
     for found in [
         windowed_analysis(masked, 10),
         windowed_analysis(opened(cohort), 10, accessible_bed=tmp_path / "mask.bed"),
@@ -118,7 +118,7 @@ def test_any_haplotypes_make_a_population(gappy, tmp_path, indexed):
     stream = HaplotypeMatrix.from_zarr(tmp_path / "calls.vcz", pop_assignment=gappy.pops)
     chosen = np.random.default_rng(0).permutation(84)[:51]
     part, dense = stream.materialize(sample_subset=chosen), gappy.haplotypes()[:, chosen]
-    assert_array_equal(part.haplotypes, np.maximum(dense, -1))
+    assert_array_equal(part.haplotypes.T, np.maximum(dense, -1))
     assert part.sample_sets["B"] == np.flatnonzero(gappy.labels[chosen % 42] == "B").tolist()
     assert part.haplotype_samples == [f"s{at % 42}" for at in chosen]
 
@@ -126,9 +126,7 @@ def test_any_haplotypes_make_a_population(gappy, tmp_path, indexed):
     differences = allel.mean_pairwise_difference(counts(own), fill=0)
     complete = (own >= 0).all(1)
     assert_allclose(diversity.pi(part, "B", span_normalize=False), differences.sum())
-    assert_allclose(
-        diversity.pi(part, "B", missing_data="exclude"), differences[complete].sum() / (gappy.positions[-1] + 1)
-    )
+    assert_allclose(diversity.pi(part, "B", missing_data="exclude"), differences[complete].sum() / gappy.positions[-1])
     assert diversity.segregating_sites(part, "B") == counts(own).count_segregating()
     assert_array_equal(sfs.sfs(part, "B"), allel.sfs(own[complete & (own < 2).all(1)].sum(1), own.shape[1]))
     assert divergence.fst(part, "A", "B") == divergence.fst(stream, *(chosen[part.sample_sets[name]] for name in "AB"))
@@ -152,7 +150,7 @@ def test_r2_has_a_row_for_every_variant(gappy, simulated):
 
 def test_ld_takes_the_sites_of_its_matrix_and_any_edges(simulated):
     part = opened(simulated).materialize(sample_subset=range(8))
-    sites = (np.ptp(part.haplotypes, axis=1) > 0).sum()
+    sites = (np.ptp(part.haplotypes.T, axis=1) > 0).sum()
     assert part.ld_decay([0, 1e6]).n_pairs[0] == sites * (sites - 1) // 2
     assert part.ld_decay([0, 1e6], ac_filter=False).n_pairs[0] == part.num_variants * (part.num_variants - 1) // 2
     found = part.compute_ld_statistics_gpu_single_pop([0.5, 99.2, 99.7, 3162.3])
@@ -217,7 +215,7 @@ def test_conversions(simulated, tmp_path):
         variant_chunk=10_000,
         sample_chunk=1_000,
     )
-    assert_array_equal(HaplotypeMatrix.from_zarr(tmp_path / "new.vcz").haplotypes, simulated.haplotypes()[10:90])
+    assert_array_equal(HaplotypeMatrix.from_zarr(tmp_path / "new.vcz").haplotypes.T, simulated.haplotypes()[10:90])
 
 
 def test_mistakes_are_named(simulated, tmp_path):

@@ -1,12 +1,14 @@
 """The Python package on count stores: tables, slices, importers, reshaping and exports."""
 
 import pickle
+from pathlib import Path
 
 import anndata
 import cytearc_engine as engine
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from support import contents, convert, cytearc, random_counts, table
 
 
@@ -201,6 +203,7 @@ def test_an_object_imports_as_its_file_does(cells, store, tmp_path):
     other = cells.copy()
     other.raw = cells
     other = other[:, :50].copy()
+    other.obs = cells.obs
     other.layers["counts"], other.X = other.X.toarray(), other.X.log1p()
     found = engine.import_counts(other, tmp_path / "raw.zarr", matrix="raw")
     same(found.RNA.counts[:], cells.X)
@@ -213,3 +216,34 @@ def test_an_object_imports_as_its_file_does(cells, store, tmp_path):
         cells.X, tmp_path / "bare.zarr", cells.obs_names, range(90), feature_names=cells.var_names
     )
     same(bare.dump().RNA.counts[:, "G7"], cells.X[:, 7])
+
+
+def test_a_store_that_was_replaced_must_be_opened_again(cells, store, tmp_path):
+    other = cells.copy()
+    other.X.data[0] += 1
+    engine.import_counts(other, store.zarr_loc, overwrite=True)
+    for call in [lambda: store.RNA.counts[:], store.to_anndata, lambda: store.subset(tmp_path / "part", cells=[0])]:
+        with pytest.raises(OSError, match="changed since it was opened"):
+            call()
+
+
+def test_a_new_column_shows_in_a_store_whose_metadata_was_consolidated(store):
+    zarr.consolidate_metadata(store.zarr_loc)
+    store.cells.insert("late", np.arange(700))
+    assert list(zarr.open_group(store.zarr_loc, mode="r")["cellData/late"][:]) == list(range(700))
+
+
+def test_a_url_that_went_through_a_path_is_not_taken_for_a_folder(source, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="a URL starts with http://") as raised:
+        engine.import_counts(source, Path("http://user:hidden@127.0.0.1:9") / "cells.zarr")
+    assert "hidden" not in str(raised.value) and not list(tmp_path.iterdir())
+
+
+def test_credentials_are_never_pickled(store):
+    own = engine.DataStore(store.zarr_loc, storage_options={"secret_access_key": "hidden"})
+    for holder in [own, own.cells, own.RNA.counts, engine.batch.Loader().use_collection(own)]:
+        with pytest.raises(TypeError, match="credentials"):
+            pickle.dumps(holder)
+    assert pickle.dumps(engine.DataStore(store.zarr_loc, storage_options={"anonymous": True}))
+    assert "hidden" not in cytearc("info", store.zarr_loc, "--storage-option", "secret", "hidden", code=2).stderr

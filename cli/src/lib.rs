@@ -14,6 +14,16 @@ use options::{Common, PolicyOptions, count, is_same_output};
 
 /// Reads a command line, or exits. A complaint quotes the argument, which may be a URL with credentials.
 fn parse<T: clap::Parser>(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> T {
+    let arguments: Vec<_> = arguments.into_iter().collect();
+    // After an option that lacks its `=`, the next argument is likely to be its value.
+    let is_cut = |pair: &[std::ffi::OsString]| {
+        ["--storage-option", "--source-option"].iter().any(|flag| pair[0] == *flag)
+            && !pair[1].as_encoded_bytes().contains(&b'=')
+    };
+    if arguments.windows(2).any(is_cut) {
+        let remedy = "--storage-option takes NAME=VALUE, and --source-option SOURCE:NAME=VALUE\n";
+        clap::Error::raw(clap::error::ErrorKind::InvalidValue, remedy).exit();
+    }
     T::try_parse_from(arguments).unwrap_or_else(|mut error| {
         for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
             if let Some(ContextValue::String(text)) = error.get(kind) {

@@ -81,7 +81,7 @@ class Artifacts(Accessor):
         """An array with a row for each of a result's cells, indexed by their ids. Clusters are a categorical."""
         import pandas as pd
 
-        ids, arrays = self._store.cells.fetch_all("ids")[self.cell_mask(ref)], self.load(ref)
+        ids, arrays = self._ids(ref), self.load(ref)
         values = arrays[name]
         if ref.kind in ("filtering", "features", "highly_variable_features") or len(values) != len(ids):
             raise ValueError(f"'{name}' of {ref.artifact_id} has no row for each cell: read it with load")
@@ -90,6 +90,9 @@ class Artifacts(Accessor):
         if ref.kind in ("leiden", "paris", "cluster_selection", "labels"):
             return pd.Series(self._labels(ref.artifact_id, values), ids, name=ref.kind)
         return pd.Series(values, ids, name=name, copy=False)
+
+    def _ids(self, ref: ArtifactRef) -> NDArray[Any]:
+        return self._store.cells.fetch_all("ids")[self.cell_mask(ref)]
 
     def _labels(self, clusters: str, numbers: NDArray[Any]) -> "pd.Categorical":
         import pandas as pd

@@ -4,6 +4,7 @@ import uuid
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -43,10 +44,12 @@ class Carrier:
     def run(self, job: bytes, tasks: list[bytes], writes: bool) -> Iterator[bytes | None]:
         """Yields the answers in order, and None while it waits."""
         (slots, budget), run = self.capacity(), uuid.uuid4().hex
-        limits = replace(self.limits, nthreads=1, mem_budget=budget, client=None)
+        # As plain fields, since the class refuses to pickle credentials.
+        limits = vars(replace(self.limits, nthreads=1, mem_budget=budget, client=None))
+        answer = partial(_answer, limits=limits)
         shared = job if len(job) <= _INLINE_BYTES else self.client.submit(bytes, job, key=f"cytearc-{run}")
         futures = (
-            self.client.submit(_answer, shared, task, limits, key=f"cytearc-{run}-{number}", priority=-number)
+            self.client.submit(answer, shared, task, key=f"cytearc-{run}-{number}", priority=-number)
             for number, task in enumerate(tasks)
         )
         pending = deque(islice(futures, _AHEAD * max(slots, 1)))
@@ -55,9 +58,9 @@ class Carrier:
                 if not _has_ended(pending[0], _PATIENCE_SECONDS):
                     yield None
                     continue
-                answer = pending.popleft().result()
+                result = pending.popleft().result()
                 pending.extend(islice(futures, 1))
-                yield answer
+                yield result
         finally:
             # Dask cannot stop a task that has begun, and what it writes to is about to be removed.
             if pending and writes and self._workers():
@@ -74,5 +77,5 @@ def _has_ended(future: Any, seconds: float) -> bool:
     return True
 
 
-def _answer(job: bytes, task: bytes, limits: Limits) -> bytes:
-    return _native.answer(job, task, limits)
+def _answer(job: bytes, task: bytes, limits: dict[str, Any]) -> bytes:
+    return _native.answer(job, task, Limits(**limits))

@@ -1,11 +1,15 @@
 """What a call may use."""
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal, TypedDict, Unpack
 
 Location = str | os.PathLike[str]
+_SECRET = re.compile("key|secret|token|password|query|sas|connection|service_account", re.IGNORECASE)
 
 
 class LimitOptions(TypedDict, total=False):
@@ -35,6 +39,10 @@ class Limits:
     local_cache: Location | None = None
     client: Any = field(default=None, hash=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        refuse_to_save_secrets(names=[*self.storage_options, *chain(*self.source_storage_options.values())])
+        return vars(self)
+
     @property
     def carrier(self) -> object:
         if self.client is None:
@@ -63,3 +71,12 @@ def _flatten(options: Mapping[str, object]) -> Iterator[tuple[str, str]]:
             yield from _flatten(value)
         elif value is not None:
             yield name, str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def refuse_to_save_secrets(*locations: str | None, names: Iterable[str] = ()) -> None:
+    """Refuses to pickle signed URLs, or storage options of such names, unless that is to start a child process."""
+    in_urls = any(re.match(r"https?://([^/]*@|.*\?)", location or "") for location in locations)
+    in_options = any(_SECRET.search(name.partition("@")[0]) for name in names)
+    context = sys.modules.get("multiprocessing.context")
+    if (in_urls or in_options) and not (context and context.get_spawning_popen()):
+        raise TypeError("a pickle would hold the credentials that this was opened with: give them in the environment")

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native, _tables
+from ._alignment import flags_aligned, names_of
 from ._options import Choice, absolute, listed
 
 if TYPE_CHECKING:
@@ -75,8 +76,8 @@ class Table:
         import pandas as pd
 
         series = pd.Series(values)
-        if series.index.inferred_type == "string":
-            rows = self.indices(series.index)
+        if (names := names_of(series)) is not None:
+            rows = self.indices(names)
         elif len(series) == self.N:
             rows = np.arange(self.N)
         elif len(rows := self.active_index(key)) != len(series):
@@ -86,9 +87,9 @@ class Table:
 
     def add(self, frame: "pd.DataFrame", overwrite: bool = False) -> list[str]:
         """Stores the columns of a data frame that is indexed by ids, all or none, and returns their names."""
-        if frame.index.inferred_type != "string":
+        if (names := names_of(frame)) is None:
             raise ValueError(f"the data frame is not indexed by the ids of {self._noun}s: use set_index")
-        return self._add(self._spread(frame, self.indices(frame.index), None), overwrite)
+        return self._add(self._spread(frame, self.indices(names), None), overwrite)
 
     def _spread(self, frame: "pd.DataFrame", rows: NDArray[np.intp], fill_value: Any) -> "pd.DataFrame":
         frame = frame.set_axis(rows)
@@ -109,9 +110,7 @@ class Table:
         """The numbers of the rows that a slice, a mask, some numbers, or some ids or names choose."""
         if isinstance(chosen, slice):
             return np.arange(*chosen.indices(self.N))
-        if getattr(getattr(chosen, "dtype", None), "name", "") == "boolean":
-            chosen = chosen.to_numpy(bool, na_value=False)
-        chosen = np.atleast_1d(np.asarray(chosen))
+        chosen = np.atleast_1d(np.asarray(flags_aligned(chosen, lambda: self.fetch_all("ids"), self._noun)))
         if chosen.ndim != 1 or chosen.dtype.kind == "b" and len(chosen) != self.N:
             raise IndexError(f"an array of the shape {chosen.shape} cannot choose among {self.N} {self._noun}s")
         if chosen.dtype.kind == "b":

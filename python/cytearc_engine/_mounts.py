@@ -1,11 +1,13 @@
 """Stores whose counts stay in other stores."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from . import _native
+from ._alignment import flags_aligned
 from ._limits import LimitOptions, Limits, Location
 from ._operations import _limits, _location
 from ._options import Output, Profile, absolute, listed
@@ -59,12 +61,18 @@ def create_composite(
         "storage_options": limits.get("storage_options"),
         "source_storage_options": {**own, **(limits.get("source_storage_options") or {})},
     }
+
+    def cell_ids(name: str) -> Any:
+        given = (limits["source_storage_options"] or {}).get(name, limits["storage_options"])
+        settings: LimitOptions = {"storage_options": given}
+        return (opened.get(name) or DataStore(_location(sources[name]), **limits | settings)).cells.fetch_all("ids")
+
     how = {"names": list(sources), "source_column": source_column, "prefix_ids": prefix_ids, "join": features}
     _native.composite(
         [_location(store) for store in sources.values()],
         absolute(at),
         how | {"assays": listed(assay)},
-        [_rows(name, rows.get(name)) for name in sources],
+        [_rows(name, flags_aligned(rows.get(name), partial(cell_ids, name), "cell")) for name in sources],
         Output(overwrite),
         Limits.of(**limits),
     )

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ class Choice:
 def absolute(location: Location) -> str:
     """A location that stays the same when the working folder changes."""
     text = os.fspath(location)
-    return text if "://" in text else os.path.join(os.getcwd(), os.path.expanduser(text))
+    return text if re.match(r"\w\w+:/", text) else os.path.join(os.getcwd(), os.path.expanduser(text))
 
 
 def listed(names: str | Iterable[str] | None) -> list[str]:

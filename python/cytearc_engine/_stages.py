@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native, _tables
+from ._alignment import aligned
 from ._artifacts import Accessor, ArtifactRef
 from ._options import as_json, listed
 
@@ -144,7 +145,7 @@ class Reduction(Stages):
         self, values: ArrayLike, *, cell_selection: ArtifactRef, name: str = "", from_assay: str | None = None
     ) -> ArtifactRef:
         """Stores coordinates that were made elsewhere, with a row for each selected cell. Its content names it."""
-        matrix = np.asarray(values, np.float32)
+        matrix = np.asarray(aligned(values, lambda: self._store.artifacts._ids(cell_selection), "cell"), np.float32)
         dims = matrix.shape[1] if matrix.ndim == 2 else 0
         inputs: dict[str, ArtifactRef | None] = {"cell_selection": cell_selection}
         return self._run("coordinates", inputs, assay=from_assay, coordinates=matrix.reshape(-1), dims=dims)

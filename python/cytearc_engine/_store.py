@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from . import _anndata, _native, _stages
 from ._artifacts import ArtifactRef, Artifacts
 from ._assay import Assay
-from ._limits import LimitOptions, Limits, Location
+from ._limits import LimitOptions, Limits, Location, refuse_to_save_secrets
 from ._metadata import Table
 from ._options import Output, OutputOptions, Profile, absolute, listed
 from ._pipeline import Pipeline, PipelineRun
@@ -45,7 +45,9 @@ class DataStore:
         self.zarr_loc, self.zarr_mode, self.zarrProfile = absolute(zarr_loc), zarr_mode, zarrProfile
         self.results_folder = None if results is None else absolute(results)
         self._limit_options, self.limits = limits, Limits.of(**limits)
+        self._identity: str | None = None
         self._outline: dict[str, Any] = json.loads(_native.outline(self))
+        self._identity = self._outline["identity"]
         self.cells = Table(self, self._outline["cells"])
         self.default_assay: str | None = self._outline["default"]
         if default_assay is not None:
@@ -71,6 +73,10 @@ class DataStore:
         if name.startswith("_") or name not in self.assay_names:
             raise AttributeError(f"a DataStore has no attribute '{name}', and this one no such assay")
         return self.get_assay(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        refuse_to_save_secrets(self.zarr_loc, self.results_folder)
+        return vars(self)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.assay_names]
@@ -200,6 +206,7 @@ class DataStore:
         names = listed(assays) or sorted(self.assay_names, key=lambda name: name != self.default_assay)
         choices = self.cells._choice(cells, where), self.get_assay(names[0]).feats._choice(features, features_where)
         source = DataStore(self.zarr_loc, results=self.results_folder, **self._limit_options | limits)
+        source._identity = self._identity
         label = run.label if isinstance(run, PipelineRun) else run
         _native.subset(source, absolute(zarr_loc), choices, label, names, output)
         return DataStore(zarr_loc, zarrProfile=self.zarrProfile, **source._limit_options)

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use cytearc_convert::collection::{CollectionOptions, Source, build};
+use cytearc_convert::text::read_names;
 use cytearc_storage::collection::{Collection, Dataset, Frame, FrameColumn};
 use cytearc_storage::table::Column;
 use cytearc_storage::zarr::{Attributes, Group};
-use cytearc_storage::{DataType, Error, Result, Values};
+use cytearc_storage::{Context, DataType, Error, Result, Values};
 use pyo3::prelude::*;
 
 use crate::arrays;
@@ -26,6 +27,7 @@ struct Options {
     leave_out: Vec<String>,
     gene_names: bool,
     var_subset: Option<Vec<String>>,
+    var_file: Option<PathBuf>,
     new_genes: Option<String>,
     merge: Option<String>,
     obs: Option<Vec<String>>,
@@ -40,7 +42,7 @@ struct Options {
 }
 
 impl Options {
-    fn resolve(self) -> Result<CollectionOptions> {
+    fn resolve(self, context: &Context) -> Result<CollectionOptions> {
         let data_type = |name: String| {
             DataType::from_name(&name).ok_or_else(|| Error::invalid(name, "counts cannot have this type"))
         };
@@ -54,7 +56,7 @@ impl Options {
             all_parts: self.all_parts,
             leave_out: self.leave_out,
             gene_names: self.gene_names,
-            features: self.var_subset,
+            features: self.var_file.map(|file| read_names(&file, context)).transpose()?.or(self.var_subset),
             new_features: parsed(self.new_genes)?,
             var_columns: parsed(self.merge)?.unwrap_or_default(),
             obs: self.obs,
@@ -83,7 +85,7 @@ fn build_collection(
         Err(_) => Ok(Source::Given(Box::new(input.extract::<GivenAnnData>()?.into_given(py)?))),
     };
     let sources = inputs.iter().map(source).collect::<PyResult<_>>()?;
-    limits.run(py, |context| build(sources, &location, &options.resolve()?, context).map(drop))
+    limits.run(py, |context| build(sources, &location, &options.resolve(context)?, context).map(drop))
 }
 
 /// The names of the datasets at a location, which are none unless it is a collection.

@@ -32,7 +32,7 @@ fn subset(
     output: Output,
 ) -> PyResult<()> {
     let ([cells, features], run) = (choices.map(Into::into), store.choose_run(run));
-    store.limits.run(py, |context| {
+    store.run(py, |_, context| {
         let options = SubsetOptions { cells, run, features, id_column: None, assays, output: output.resolve()? };
         reshape::subset(&store.zarr_loc, &target, &options, context).map(drop)
     })
@@ -95,7 +95,7 @@ fn group(
     assay: Option<String>,
     output: Output,
 ) -> PyResult<()> {
-    store.limits.run(py, |context| {
+    store.run(py, |_, context| {
         reshape::group(&store.zarr_loc, &GroupOptions { name, by, assay, output: output.resolve()? }, context).map(drop)
     })
 }
@@ -109,7 +109,7 @@ fn publish_run(
     prefix: Option<String>,
     output: Output,
 ) -> PyResult<Vec<String>> {
-    store.limits.run(py, |context| {
+    store.run(py, |_, context| {
         let reshape::Output { profile, overwrite, .. } = output.resolve()?;
         let table = TableOptions { only, ..TableOptions::default() };
         let options = ColumnOptions { table, prefix, overwrite, profile, ..ColumnOptions::default() };
@@ -148,7 +148,7 @@ fn export_counts(
     what: Exporting,
     output: Output,
 ) -> PyResult<()> {
-    store.limits.run(py, |context| {
+    store.run(py, |_, context| {
         let reshape::Output { profile, overwrite, .. } = output.resolve()?;
         let options = ExportOptions { format: parsed(format)?, profile, overwrite, ..what.options(&store) };
         export::export_counts(&store.zarr_loc, &target, &options, context).map(drop)
@@ -160,8 +160,7 @@ type Elements<'py> = Vec<(String, String, Option<Bound<'py, PyAny>>, Vec<usize>,
 
 #[pyfunction]
 fn annotations(py: Python<'_>, store: Opened, what: Exporting) -> PyResult<Elements<'_>> {
-    let elements =
-        store.limits.run(py, |context| export::annotations(&store.zarr_loc, &what.options(&store), context))?;
+    let elements = store.run(py, |_, context| export::annotations(&store.zarr_loc, &what.options(&store), context))?;
     let convert = |Element { path, attributes, array, fields }| {
         let (shape, values) = array.unzip();
         let values = values.map(|values| arrays::values(py, values)).transpose()?;

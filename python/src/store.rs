@@ -19,12 +19,21 @@ use crate::call::Limits;
 use crate::errors::exception;
 use crate::options::parsed;
 
-/// A Python `DataStore`. Each call opens the store anew, and so sees it as it is then.
+/// A Python `DataStore`. Each call opens the store anew, and so sees the columns and the runs that it has then.
 #[derive(FromPyObject)]
 pub struct Opened {
     pub zarr_loc: PathBuf,
     pub results_folder: Option<PathBuf>,
     pub limits: Limits,
+    /// What [`identity`] gave when it was opened.
+    #[pyo3(attribute("_identity"))]
+    identity: Option<String>,
+}
+
+/// What tells a store from one that has taken its place.
+fn identity(store: &CountStore) -> Result<String> {
+    let main = store.default_assay().or(store.assay_names().next()).map(|name| store.root.group(name)).transpose()?;
+    Ok(json!([store.cells.rows(), main.as_ref().map(|assay| assay.attributes.get("dataset_fingerprint"))]).to_string())
 }
 
 impl Opened {
@@ -33,7 +42,16 @@ impl Opened {
         py: Python<'_>,
         work: impl FnOnce(&CountStore, &Context) -> Result<T> + Send,
     ) -> PyResult<T> {
-        self.limits.run(py, |context| work(&CountStore::open(&self.zarr_loc, context)?, context))
+        self.limits.run(py, |context| {
+            let store = CountStore::open(&self.zarr_loc, context)?;
+            match &self.identity {
+                Some(known) if *known != identity(&store)? => {
+                    let problem = std::io::Error::other("it has changed since it was opened: open it again");
+                    Err(Error::io("read", store.root.place(), problem))
+                }
+                _ => work(&store, context),
+            }
+        })
     }
 
     pub fn results(&self, context: &Context) -> Result<Results> {
@@ -83,7 +101,8 @@ fn outline(py: Python<'_>, store: Opened) -> PyResult<String> {
             let assay = store.assay(Some(name))?;
             assays[name] = json!({"type": assay.kind, "features": assay.shape()[1], "dtype": assay.data_type().name()});
         }
-        Ok(json!({"cells": store.cells.rows(), "default": store.default_assay(), "assays": assays}).to_string())
+        let (cells, default) = (store.cells.rows(), store.default_assay());
+        Ok(json!({"cells": cells, "default": default, "assays": assays, "identity": identity(store)?}).to_string())
     })
 }
 

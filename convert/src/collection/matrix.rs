@@ -53,7 +53,7 @@ pub(super) fn write(
     let sorter = Sorter::new(&spool, 0..stack.rows(), bytes, blocks);
 
     let entries: Vec<AtomicU64> = (0..out.order.datasets()).map(|_| AtomicU64::new(0)).collect();
-    let mut extent = Extent::default();
+    let (mut extent, mut counted, mut scaled) = (Extent::default(), None, None);
     for (input, matrix) in matrices.into_iter().enumerate() {
         let positions = &out.order.positions[stack.span(input)];
         let Some(Matrix { shape, open, .. }) = matrix else {
@@ -66,8 +66,22 @@ pub(super) fn write(
             if source.shape() != shape {
                 return Err(Error::Changed { place: source.place() });
             }
-            pass.run(source, &mut extent, context)
+            let mut own = Extent::default();
+            pass.run(source, &mut own, context)?;
+            counted = counted.take().or(own.is_whole().then(|| source.place()));
+            scaled = scaled.take().or(own.has_fractions.then(|| source.place()));
+            extent.merge(own);
+            Ok(())
         })?;
+        if let Some((counted, scaled)) =
+            counted.as_ref().zip(scaled.as_ref()).filter(|_| path == X && options.data_type.is_none())
+        {
+            let remedy = "choose the counts with --matrix or, to mix the two, give --dtype float32";
+            return Err(Error::invalid(
+                scaled,
+                format!("its values are not whole, and those of {counted} are: {remedy}"),
+            ));
+        }
     }
 
     let place = out.draft.store().location();

@@ -142,6 +142,9 @@ fn start(
         Ok(root) => !options.overwrite && kept::is_empty(&root)?,
         Err(_) => false,
     };
+    if options.extend && cytearc_storage::io::is_remote(output) {
+        return refuse("a bucket cannot exchange it for its extension: give it as an input of a new collection");
+    }
     let mut files: Vec<&Path> = Vec::new();
     for source in sources {
         match source {

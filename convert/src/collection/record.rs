@@ -19,7 +19,7 @@ const TYPES: [DataType; 12] = [U8, U16, U32, I32, F32, I64, U64, F64, I8, I16, F
 pub(super) struct Extent {
     least: f64,
     most: f64,
-    has_fractions: bool,
+    pub has_fractions: bool,
     passes_single: bool,
     passes_double: bool,
 }
@@ -43,6 +43,11 @@ impl Extent {
             self.passes_double |= matches!(T::DATA_TYPE, I64 | U64) && number as i128 != value.to_i128();
             self.passes_single |= f64::from(number as f32) != number && !number.is_nan();
         }
+    }
+
+    /// Whether there are values, and all are whole.
+    pub fn is_whole(&self) -> bool {
+        !self.has_fractions && self.least < self.most
     }
 
     pub fn fits(&self, data_type: DataType) -> bool {

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 import numpy as np
 
 from .. import _native
-from .._limits import LimitOptions, Limits, Location
+from .._limits import LimitOptions, Limits, Location, refuse_to_save_secrets
 from .._options import absolute, listed
+from .._store import DataStore
 
 if TYPE_CHECKING:
     import anndata
@@ -70,6 +71,10 @@ class DatasetCollection:
         size = "empty" if self.is_empty else "{:,} cells, {:,} genes".format(*self.shape)
         return f"DatasetCollection({self.location!r}: {size})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        refuse_to_save_secrets(self.location, names=Limits.of(**self._limits).storage_options)
+        return vars(self)
+
     def _datasets(self) -> list[str]:
         return _native.collection_datasets(self.location, Limits.of(**self._limits))
 
@@ -129,7 +134,7 @@ class DatasetCollection:
         *,
         load_adata: "Callable[[Any], anndata.AnnData] | None" = None,
         groupby: str | Iterable[str] | None = None,
-        var_subset: Iterable[str] | None = None,
+        var_subset: Location | Iterable[str] | None = None,
         n_obs_per_dataset: int | None = None,
         dataset_size: int | str | None = None,
         shuffle: bool = True,
@@ -158,7 +163,7 @@ class DatasetCollection:
         `import_counts` reads. `load_adata` makes an AnnData of each instead, which may be lazy. `X`, `layers`, `raw`
         and `obsm` are kept but for the paths in `leave_out`; with `matrix` ("X", "raw" or "layers/NAME"), only it is.
 
-        Genes are joined by name, within `var_subset` if that is given. `new_genes` says what becomes of those that a
+        Genes are joined by name, within `var_subset`, a list or a file. `new_genes` says what becomes of those that a
         collection being extended lacks, and `merge` which columns of `var` stay. `obs` chooses the columns of `obs`.
 
         `rng` is a seed (0 by default) or a generator to draw one from. Each dataset has `n_obs_per_dataset` cells, or
@@ -171,6 +176,7 @@ class DatasetCollection:
         if n_obs_per_dataset is not None and dataset_size is not None:
             raise ValueError("give only one of n_obs_per_dataset and dataset_size")
         size = dataset_size if n_obs_per_dataset is None else n_obs_per_dataset
+        is_file = isinstance(var_subset, str | os.PathLike)
         options = {
             "extend": not self.is_empty,
             "matrix": matrix,
@@ -180,7 +186,8 @@ class DatasetCollection:
             "all_parts": matrix is None,
             "leave_out": listed(leave_out),
             "gene_names": gene_names,
-            "var_subset": None if var_subset is None else listed(var_subset),
+            "var_subset": None if is_file or var_subset is None else _genes(var_subset),
+            "var_file": var_subset if is_file else None,
             "new_genes": new_genes,
             "merge": merge,
             "obs": None if obs is None else listed(obs),
@@ -193,20 +200,39 @@ class DatasetCollection:
             "shard_size": None if shard_size is None else str(shard_size),
             "profile": profile,
         }
-        inputs = _inputs(adata_paths, load_adata)
-        _native.build_collection(inputs, self.location, options, Limits.of(**self._limits | limits))
+        items, resolved = _items(adata_paths), Limits.of(**self._limits | limits)
+        for store in items:
+            if isinstance(store, DataStore):
+                place, own = store.zarr_loc.partition("?")[0], store.limits.storage_options
+                resolved.storage_options.update({name if "@" in name else f"{name}@{place}": own[name] for name in own})
+        _native.build_collection(_inputs(items, load_adata), self.location, options, resolved)
         if self._group is not None:
             # The caller's group remembers its metadata, and would write that back over the collection's.
             object.__setattr__(self._group._async_group, "metadata", self._open().metadata)
         return self
 
 
-def _inputs(items: Any, load_adata: Callable[[Any], Any] | None) -> list[object]:
+def _genes(chosen: Any) -> list[str]:
+    """Names, or the index of a table of genes, or of a boolean Series where it is true."""
+    if getattr(getattr(chosen, "dtype", None), "kind", "") == "b" and hasattr(chosen, "index"):
+        chosen = chosen.index[chosen]
+    genes = list(chosen.index if hasattr(chosen, "columns") else chosen)
+    if not all(isinstance(gene, str) for gene in genes):
+        raise TypeError("var_subset must be the names of genes, a file of them, or a pandas object indexed by them")
+    return genes
+
+
+def _items(given: Any) -> list[Any]:
+    libraries = "anndata", "zarr", "h5py", "cytearc_engine"
+    is_one = isinstance(given, str | os.PathLike) or any(_is_from(name, given) for name in libraries)
+    return [given] if is_one else list(given)
+
+
+def _inputs(items: list[Any], load_adata: Callable[[Any], Any] | None) -> list[object]:
     """A path for each item that the engine can open by itself, and else its AnnData."""
-    is_one = isinstance(items, str | os.PathLike) or any(_is_from(name, items) for name in ("anndata", "zarr", "h5py"))
     inputs: list[object] = []
     blocks = None
-    for at, item in enumerate([items] if is_one else items):
+    for at, item in enumerate(items):
         path = _path_of(item)
         if load_adata is None and path is not None:
             inputs.append(path)

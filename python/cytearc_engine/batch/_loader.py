@@ -301,7 +301,9 @@ class Loader:
         `stratify`, a column of `obs` or a label for every cell, takes that share from each class.
         """
         own, labels = self._sampler, self._codes(stratify)
-        kept, held_out = self._cells.source.split(samplers.selected(own.mask, self.n_obs), test_size, labels, seed)
+        kept, held_out = self._cells.source.split(
+            samplers.selected(own.mask, self.n_obs, self.obs), test_size, labels, seed
+        )
         train = copy.copy(own)
         test = SequentialSampler(own.chunk_size, own.preload_nchunks, own.batch_size, mask=held_out)
         train.mask, test.ranks = kept, own.ranks

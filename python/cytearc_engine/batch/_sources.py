@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from .. import _native
-from .._limits import LimitOptions, Limits
+from .._limits import LimitOptions, Limits, refuse_to_save_secrets
 from .._options import listed
 from .._store import DataStore
 from ._collection import DatasetCollection, locate, location_of
@@ -84,6 +84,7 @@ class Cells:
         self._checksum = 0
 
     def __getstate__(self) -> dict[str, Any]:
+        refuse_to_save_secrets(*(part.location for part in self.parts if isinstance(part, Stored)))
         return vars(self) | {"_open": None, "tables": [] if self.obs is None else [self.obs]}
 
     def _with(self, source: _native.LoaderSource, part: Any) -> _native.LoaderSource:

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from .._alignment import aligned, flags_aligned
+
 __all__ = [
     "ClassSampler",
     "DistributedSampler",
@@ -54,7 +56,7 @@ class Sampler:
             classes = (codes(labels), _weights(self.class_weights, labels.categories), self.one_class_per_batch)
         rank, ranks = self.ranks or (0, 1)
         plain = ["batch_size", "chunk_size", "preload_nchunks", "shuffle", "drop_last", "num_samples", "replacement"]
-        own = {"cells": selected(self.mask, cells), "classes": classes, "rank": rank, "ranks": ranks}
+        own = {"cells": selected(self.mask, cells, obs), "classes": classes, "rank": rank, "ranks": ranks}
         return {name: getattr(self, name) for name in plain} | own
 
 
@@ -167,7 +169,7 @@ def seed_of(rng: Seed) -> int | None:
     return None if rng is None else operator.index(rng) % (1 << 64)
 
 
-def selected(mask: Mask, cells: int) -> tuple[int, int] | NDArray[np.uint32]:
+def selected(mask: Mask, cells: int, obs: pd.DataFrame | None) -> tuple[int, int] | NDArray[np.uint32]:
     """The cells that a slice, a flag for every cell or a list of rows names: a range or a list."""
     if mask is None:
         return 0, cells
@@ -176,7 +178,7 @@ def selected(mask: Mask, cells: int) -> tuple[int, int] | NDArray[np.uint32]:
             raise ValueError(f"the mask {mask} reaches past the {cells} cells that there are")
         rows = range(cells)[mask]
         return (rows.start, max(rows.start, rows.stop)) if rows.step == 1 else np.array(rows, np.uint32)
-    given = np.asarray(mask)
+    given = np.asarray(flags_aligned(mask, lambda: None if obs is None else obs.index, "cell"))
     if given.dtype == bool and given.shape == (cells,):
         return np.flatnonzero(given).astype(np.uint32)
     if given.ndim != 1 or given.size and (given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= cells):
@@ -187,7 +189,9 @@ def selected(mask: Mask, cells: int) -> tuple[int, int] | NDArray[np.uint32]:
 def categorical(labels: Labels, obs: pd.DataFrame | None) -> pd.Categorical:
     if isinstance(labels, str) and (obs is None or labels not in obs):
         raise ValueError(f"obs has no column '{labels}': the loader holds {[] if obs is None else list(obs)}")
-    return pd.Categorical(obs[labels] if isinstance(labels, str) and obs is not None else labels)
+    if isinstance(labels, str) and obs is not None:
+        return pd.Categorical(obs[labels])
+    return pd.Categorical(aligned(labels, lambda: None if obs is None else obs.index, "cell"))
 
 
 def codes(labels: pd.Categorical) -> NDArray[np.uint32]:

@@ -13,7 +13,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .. import _native
+from .._alignment import names_of
 from .._limits import LimitOptions, Limits, Location
+from .._options import absolute
 from .._output import logger
 from ._view import Indices, MissingData, Population, View, bases, choice, indices, region_of
 from .zarr_io import vcf_to_vcz
@@ -24,7 +26,7 @@ _MOST_PREFETCH = 16
 
 
 class HaplotypeMatrix:
-    """Variants by haplotypes. Make one with `from_zarr`.
+    """Haplotypes by variants. Make one with `from_zarr`.
 
     With N samples, haplotype h is allele h // N of sample h % N: all first alleles come before any second.
     Every statistic takes any matrix, streamed or in memory, and gives the same bits either way.
@@ -66,7 +68,7 @@ class HaplotypeMatrix:
         if not 0 <= prefetch <= _MOST_PREFETCH:
             raise ValueError(f"prefetch cannot be {prefetch}: give a number from 0 to {_MOST_PREFETCH}")
         own = Limits.of(**limits)
-        path = path if "://" in os.fspath(path) else os.path.abspath(path)
+        path = absolute(path)
         view = View(
             _native.Calls(path, own),
             own,
@@ -104,8 +106,13 @@ class HaplotypeMatrix:
         def text(label: Any) -> str:
             return "" if pd.isna(label) else label.decode() if isinstance(label, bytes) else str(label)
 
-        if isinstance(given, Mapping) or (isinstance(given, pd.Series) and given.index.dtype.kind not in "iu"):
-            by_name, samples = {text(name): text(label) for name, label in given.items()}, self.samples
+        if (names := list(given) if isinstance(given, Mapping) else names_of(given)) is not None:
+            by_name, samples = dict[str, str](), self.samples
+            for name, label in zip(names, given.values() if isinstance(given, Mapping) else given.values, strict=True):
+                if not pd.api.types.is_scalar(label):
+                    raise ValueError(f"pop_assignment gives {name!r} several labels: map each sample to one population")
+                if by_name.setdefault(text(name), text(label)) != text(label):
+                    raise ValueError(f"pop_assignment puts {name!r} in two populations: give each sample one")
             if unknown := by_name.keys() - set(samples):
                 logger.warning(
                     "%d samples in pop_assignment are not in the store, such as %r", len(unknown), min(unknown)
@@ -127,7 +134,7 @@ class HaplotypeMatrix:
 
     @property
     def sample_sets(self) -> dict[str, list[int]]:
-        """Each population's columns of this matrix. Without populations, `all` has every one. It may be set."""
+        """Each population's rows of this matrix. Without populations, `all` has every one. It may be set."""
         if not self._sample_sets:
             self._sample_sets = {"all": list(range(self.num_haplotypes))}
         return self._sample_sets
@@ -147,7 +154,7 @@ class HaplotypeMatrix:
 
     @property
     def haplotype_samples(self) -> list[str]:
-        """The name of the sample of each column."""
+        """The name of the sample of each haplotype."""
         return [self.samples[at] for at in self._haplotypes % self._diploids]
 
     def individuals(self, population: Population | None = None) -> list[str]:
@@ -157,19 +164,19 @@ class HaplotypeMatrix:
 
     @property
     def num_haplotypes(self) -> int:
-        """Its columns."""
+        """Its rows."""
         return len(self._haplotypes)
 
     @property
     def num_variants(self) -> int:
-        """Its rows, which are the variants that its region, mask and filter keep."""
+        """Its columns, which are the variants that its region, mask and filter keep."""
         is_filtered = self._view.mask is not None or self._view.pass_only
         return len(self.positions) if is_filtered else sum(count for _, count, _, _ in self._spans)
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Variants and haplotypes."""
-        return self.num_variants, self.num_haplotypes
+        """Haplotypes and variants."""
+        return self.num_haplotypes, self.num_variants
 
     @property
     def contigs(self) -> list[str]:
@@ -195,16 +202,18 @@ class HaplotypeMatrix:
 
     @cached_property
     def positions(self) -> NDArray[np.int64]:
-        """The POS of each row."""
-        return self._analyses().positions()
+        """The POS of each variant, read-only."""
+        positions = self._analyses().positions()
+        positions.flags.writeable = False
+        return positions
 
     @cached_property
     def haplotypes(self) -> NDArray[np.int8]:
-        """Its alleles, with -1 for one that is not called. No statistic needs this array, or sees changes to it."""
+        """Its alleles, read-only, with a row for each haplotype and -1 for no call. No statistic needs this array."""
         analyses = _native.Analyses(replace(self._view, ancestral=None))
         alleles = analyses.alleles(self._haplotypes).reshape(-1, self.num_haplotypes)
         alleles.flags.writeable = False
-        return alleles
+        return alleles.T
 
     def materialize(
         self,
@@ -213,7 +222,7 @@ class HaplotypeMatrix:
         sample_subset: Indices | None = None,
         **limits: Unpack[LimitOptions],
     ) -> Self:
-        """Loads the variants with `left <= POS < right`, and the columns in `sample_subset` in that order.
+        """Loads the variants with `left <= POS < right`, and the haplotypes in `sample_subset` in that order.
 
         The new matrix keeps the chunks that hold them in memory, and has its own `sample_sets`.
         """
@@ -272,7 +281,7 @@ class HaplotypeMatrix:
     def pairwise_r2(
         self, estimator: Literal["r2", "rogers_huff"] = "r2", **limits: Unpack[LimitOptions]
     ) -> NDArray[np.float64]:
-        """r² between each two rows, of haplotypes or, as Rogers and Huff take it, of the dosages of whole samples.
+        """r² between each two variants, of haplotypes or, as Rogers and Huff take it, of the dosages of whole samples.
 
         It is 0 on the diagonal, and for a site that does not vary or that has an allele above 1.
         """

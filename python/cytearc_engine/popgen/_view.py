@@ -11,7 +11,7 @@ from .. import _native
 from .._limits import Limits
 
 Indices: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
-# A name in `sample_sets`, or columns of the matrix.
+# A name in `sample_sets`, or rows of the matrix.
 Population: TypeAlias = str | Indices
 MissingData = Literal["include", "exclude"]
 # A contig, and the positions with left <= POS < right.

@@ -223,6 +223,8 @@ impl Analyses {
         sums: bool,
     ) -> PyResult<Bound<'py, PyDict>> {
         let (statistics, all_sites, half_open_from) = (parse(&statistics)?, self.0.all_sites, self.0.half_open_from());
+        // A whole contig has no base 0.
+        let half_open_from = half_open_from.max((size.is_none() && self.0.is_open_ended()).then_some(1));
         let options = WindowOptions { size, step, statistics, all_sites, haplotypes: None, half_open_from, sums };
         let table = self.0.run(py, |cohort, context| {
             let windows = Windows::new(cohort, &options, context)?;

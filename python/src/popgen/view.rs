@@ -105,6 +105,11 @@ impl View {
         Some(self.region.as_ref().map_or(0, |&(_, left, _)| left.min(1)))
     }
 
+    /// Whether it runs to the end of a contig.
+    pub fn is_open_ended(&self) -> bool {
+        self.region.as_ref().is_none_or(|region| region.2.is_none())
+    }
+
     /// Runs `work` on its cohort.
     pub fn run<T: Send>(
         &self,

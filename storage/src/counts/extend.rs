@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use cytearc_layout::{Policy, Profile};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::create::{PlannedAssay, check_assay_name, free_names};
 use super::store::KINDS;
@@ -32,6 +32,12 @@ pub fn add_columns(
     };
     free_names(&mut columns, &reserved);
     let (draft, attributes) = table_with(&table, &columns, overwrite, profile, context)?;
+    // Readers trust a consolidated list of the members, which would lack these.
+    let document = store.root.store().get(METADATA)?.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+    if document.is_some_and(|document| document["consolidated_metadata"].is_object()) {
+        log::info!("the consolidated metadata of {} is removed, as it is out of date", store.root.place());
+        replace_root(&store.root, Group::open_root(store.root.store().clone())?.attributes)?;
+    }
     draft.commit(attributes)?;
     Ok(columns.into_iter().map(|column| column.name).collect())
 }

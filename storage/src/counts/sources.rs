@@ -108,8 +108,9 @@ impl Opener<'_> {
             if self.chain.iter().any(|earlier| earlier == location) {
                 return Err(Error::invalid(location, format!("its sources lead back to itself: {RELINK}")));
             }
-            let root = open_source_root(location, context).map_err(|error| {
-                Error::invalid(self.root.place(), format!("its source cannot be opened ({error}): {RELINK}"))
+            let root = open_source_root(location, context).map_err(|error| match error.io_kind() {
+                Some(std::io::ErrorKind::PermissionDenied) => error,
+                _ => Error::invalid(self.root.place(), format!("its source cannot be opened ({error}): {RELINK}")),
             })?;
             CountStore::reached_through(root, &[self.chain, &[location.into()]].concat(), context)
         })

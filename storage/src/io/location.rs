@@ -85,7 +85,14 @@ pub fn local_path(location: &Path) -> Result<&Path> {
             location.display(),
             "only a local store can be changed in place: mount this one with `cytearc-convert mount`, and change the mount",
         )),
-        None => Ok(location),
+        None => match location.to_str().and_then(|text| text.split_once(":/")) {
+            // A path type has merged its slashes. The rest may hold a password, and is not shown.
+            Some((scheme @ ("s3" | "gs" | "az" | "abfss" | "http" | "https" | "hf"), _)) => Err(Error::invalid(
+                format!("{scheme}:/…"),
+                format!("a URL starts with {scheme}://, so give it as text"),
+            )),
+            _ => Ok(location),
+        },
     }
 }
 

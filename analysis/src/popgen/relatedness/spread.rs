@@ -126,13 +126,12 @@ pub(in crate::popgen) fn answer(request: &Request, context: &Context) -> Answer 
     covariances.or_else(|| {
         request.answer(|Shares(cohort, options), [rows, share]: [Range<usize>; 2]| {
             let (context, mut part) = (holding(&rows), Vec::new());
-            let keep =
-                |sums: &PairSums<Sharing>, rows: Range<usize>, tally: &Tally| {
-                    part.extend(rows.map(|row| {
-                        (0..=row).map(|column| flipped(sums.sum(row, column).0, tally.used)).collect()
-                    }));
-                    Ok(())
-                };
+            let keep = |sums: &PairSums<Sharing>, rows: Range<usize>, tally: &Tally| {
+                part.extend(
+                    rows.map(|row| (0..=row).map(|column| flipped(sums.sum(row, column).0, tally.used)).collect()),
+                );
+                Ok(())
+            };
             let tally = cohort.open(&context, |cohort| sum(cohort, rows, Some(share), options, &context, keep))?;
             Ok((part, tally))
         })
