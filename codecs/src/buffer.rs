@@ -22,14 +22,6 @@ impl<const BOUNDARY: usize> Aligned<BOUNDARY> {
         Self { storage, start }
     }
 
-    /// `len` zeros. The system makes the pages of a large one only when they are first touched.
-    pub fn zeroed(len: usize) -> Self {
-        let mut storage = vec![0u8; len + Self::ALIGNMENT];
-        let start = storage.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT;
-        storage.truncate(start + len);
-        Self { storage, start }
-    }
-
     fn reserve(&mut self, len: usize) {
         if self.start + len > self.storage.capacity() {
             let mut grown = Self::with_capacity(len.max(self.len() * 2));

@@ -16,7 +16,7 @@ pub use policy::Policy;
 pub use profile::Profile;
 pub use resources::{OverBudget, Resources, detected_memory};
 pub use size::{ByteSize, parse_count, parse_memory};
-pub use watch::{prefer_huge_pages, release_freed_memory, share_one_heap, with_peak_memory};
+pub use watch::{release_freed_memory, share_one_heap, with_peak_memory};
 
 /// A setting that cannot be used. The message says what would do.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -24,22 +24,14 @@ fn high_water() -> Option<u64> {
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code)]
 mod glibc {
-    use std::ffi::{c_int, c_void};
+    use std::ffi::c_int;
 
     pub const M_ARENA_MAX: c_int = -8;
 
-    const MADV_HUGEPAGE: c_int = 14;
-
-    // SAFETY: these are glibc's signatures, and no safe one touches memory that is in use.
+    // SAFETY: these are glibc's signatures, and neither call touches memory that is in use.
     unsafe extern "C" {
         pub safe fn malloc_trim(keep: usize) -> c_int;
         pub safe fn mallopt(option: c_int, value: c_int) -> c_int;
-        fn madvise(start: *mut c_void, len: usize, advice: c_int) -> c_int;
-    }
-
-    pub fn advise_huge_pages(pages: &mut [u8]) {
-        // SAFETY: the memory is borrowed, and this advice changes none of its bytes.
-        unsafe { madvise(pages.as_mut_ptr().cast(), pages.len(), MADV_HUGEPAGE) };
     }
 }
 
@@ -49,16 +41,6 @@ mod glibc {
 pub fn share_one_heap() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     glibc::mallopt(glibc::M_ARENA_MAX, 1);
-}
-
-/// Asks for huge pages under memory that is about to be filled, which spares most of its page faults.
-pub fn prefer_huge_pages(memory: &mut [u8]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let start = memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-    if let Some(_pages) = memory.get_mut(start..).filter(|pages| pages.len() >= HUGE_PAGE) {
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        glibc::advise_huge_pages(_pages);
-    }
 }
 
 /// Gives freed memory back to the system.

@@ -88,8 +88,9 @@ pub struct Numbers {
 impl Numbers {
     /// `len` zeros.
     pub fn zeros(data_type: DataType, len: usize) -> Self {
-        let buffer = if len == 0 { Aligned::default() } else { Aligned::zeroed(len * data_type.size()) };
-        Self { data_type, len, buffer }
+        let mut numbers = Self::default();
+        numbers.reuse(data_type, len);
+        numbers
     }
 
     /// A copy of `values`.

@@ -71,7 +71,6 @@ impl Square {
     ) -> Result<Self> {
         let context = beside(8 * (side * side) as u64, || format!("a matrix of {side} by {side}"), context)?;
         let mut cells = vec![0.0; side * side];
-        cytearc_storage::layout::prefer_huge_pages(bytemuck::cast_slice_mut(&mut cells));
         fill(&context, &mut |rows, columns, tile| {
             let places = rows.map(|row| row * side + columns.start).zip(tile.chunks(columns.len()));
             places.for_each(|(place, own)| cells[place..][..own.len()].copy_from_slice(own));

@@ -1,7 +1,5 @@
 //! Counts read into memory in the type that a caller wants.
 
-use cytearc_layout::prefer_huge_pages;
-
 use super::{Assay, RowSource, Selection, Slabs};
 use crate::parallel::Workers;
 use crate::{Context, DataType, Element, Error, Numbers, Result, SparseRows, with_element};
@@ -43,7 +41,6 @@ fn load(source: &dyn RowSource, data_type: DataType, context: &Context) -> Resul
     let indptr: Vec<usize> = (0..=source.shape()[0]).map(|row| source.entries_before(row) as usize).collect();
     let (entries, slabs) = (indptr[indptr.len() - 1], Slabs::new(source, 0, context)?);
     let (mut columns, mut values) = (vec![0; entries], Numbers::zeros(data_type, entries));
-    [bytemuck::cast_slice_mut(&mut columns), values.bytes_mut()].into_iter().for_each(prefer_huge_pages);
     let mut rest = (&mut columns[..], values.bytes_mut());
     let parts = slabs.rows.into_iter().map(|rows| {
         let len = indptr[rows.end] - indptr[rows.start];
