@@ -89,7 +89,11 @@ impl Features {
         unknown.sort_unstable();
         if extended == 0 && !is_chosen.contains(&true) {
             let problem = match chosen {
-                Some(_) => format!("no input has any of the chosen genes: its own are like {}", examples(&ids)),
+                Some(_) => format!(
+                    "no input has any of the chosen genes, such as '{}': its own are like {}, and a list has one on each line",
+                    unknown.first().unwrap_or(&""),
+                    examples(&ids)
+                ),
                 None => "it has no features".into(),
             };
             return Err(Error::invalid(first, problem));
