@@ -157,7 +157,7 @@ class Graph(Stages):
     def ann_index(self, coordinates: ArtifactRef, **settings: Any) -> ArtifactRef:
         """Checks that a search fits the budget, and fixes its `recall` and `seed`.
 
-        The index itself is quicker to build than to load, so `neighbors` builds it.
+        The index itself is not stored: `neighbors` builds it.
         """
         return self._run("ann_index", {"coordinates": coordinates}, settings)
 

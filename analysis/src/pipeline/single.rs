@@ -70,7 +70,7 @@ pub enum Single {
     Harmony {
         coordinates: String,
     },
-    /// The settings of a search. The index itself is quicker to build than to load, so each search builds it.
+    /// The settings of a search. The index itself is not stored: each search builds it.
     AnnIndex {
         coordinates: String,
     },
